@@ -13,9 +13,8 @@ from pathlib import Path
 import openpyxl
 
 from gpuwizard.classroom.template import cells
-from gpuwizard.model.hand_in_line import one_line
 from gpuwizard.model.request import Request
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import one_line, parse_snapshot
 from gpuwizard.wheels.local_wheels import own_wheel
 from tests.conftest import Venv
 from tests.notebook.kernels import gather_dependencies, open_page, register_kernel

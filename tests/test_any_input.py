@@ -20,7 +20,7 @@ from gpuwizard.model.build import Settings
 from gpuwizard.model.plan import FromFiles
 from gpuwizard.model.problem import BadInput, Failure, redact
 from gpuwizard.model.request import Request, admits
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.model.versions import Version
 from gpuwizard.project.apply import with_project
 from gpuwizard.project.policy import parse_policy, with_sources

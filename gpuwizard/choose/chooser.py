@@ -31,7 +31,7 @@ from gpuwizard.judge.requires import by_name, exclude_each_other
 from gpuwizard.model.build import Build
 from gpuwizard.model.codes import Code
 from gpuwizard.model.job import Job
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import PackageFacts
 from gpuwizard.model.plan import Choice, Offer, PackageChange, Plan, Rest
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import Remedy, Request

@@ -22,7 +22,7 @@ from gpuwizard.judge.packages import judge, missing_libraries
 from gpuwizard.judge.ranking import InstalledTorch, demand_of, ruled_out_by
 from gpuwizard.judge.requires import by_name, exclude_each_other, name_in
 from gpuwizard.model.build import COMPANIONS, Build, Package
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import PackageFacts
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import Limit, admits
 from gpuwizard.system.threads import side_by_side

@@ -15,15 +15,14 @@ from packaging.specifiers import SpecifierSet
 from gpuwizard.choose.releases import InstalledPackages, Member, ReleasePicker
 from gpuwizard.choose.target import Target
 from gpuwizard.judge import facts, known_packages
+from gpuwizard.judge.advice import for_administrator, name_for_cuda, with_driver_step
 from gpuwizard.judge.cards import amds_index, card_name, main_cards, with_amds_index
-from gpuwizard.judge.fixes import for_administrator, name_for_cuda, with_driver_step
 from gpuwizard.judge.packages import judge
 from gpuwizard.judge.ranking import is_asked_for, judge_all, ranked
 from gpuwizard.judge.requires import by_name, exact_pin
 from gpuwizard.judge.stated import Question
 from gpuwizard.model.build import COMPANIONS, Build, Package
-from gpuwizard.model.judgement import BEST_FIRST, Judgement
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import BEST_FIRST, Judgement, PackageFacts
 from gpuwizard.model.plan import Choice, FromFiles, Offer
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import NEW_ENV, Limit, NextStep, Remedy, Request, admits

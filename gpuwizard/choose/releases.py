@@ -15,8 +15,7 @@ from gpuwizard.judge.packages import facts_in, judge, judge_snapshot
 from gpuwizard.judge.ranking import InstalledTorch, demand_of, ruled_out_by
 from gpuwizard.judge.requires import applying, by_name, exact_pin, name_in, specifiers_in
 from gpuwizard.model.build import COMPANIONS, Build, Package
-from gpuwizard.model.judgement import Judgement
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import Judgement, PackageFacts
 from gpuwizard.model.request import admits
 from gpuwizard.model.versions import Version
 

@@ -17,7 +17,8 @@ from gpuwizard.model.job import Event, Job
 from gpuwizard.model.plan import FromFiles
 from gpuwizard.model.problem import BadInput, Failure, Problem
 from gpuwizard.model.request import Request
-from gpuwizard.model.snapshot import Installed, Machine, Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Installed, Machine, Snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.probe.machine import probe_machine
 from gpuwizard.probe.python.environment import probe_environment
 from gpuwizard.probe.python.installed import describe_installed

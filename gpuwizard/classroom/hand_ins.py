@@ -20,16 +20,17 @@ from typing import IO, Iterator, Literal, Mapping
 
 from gpuwizard.classroom import names, tables
 from gpuwizard.classroom.names import pattern
-from gpuwizard.model.hand_in_line import (
+from gpuwizard.model.problem import BadInput, Problem, Severity
+from gpuwizard.model.snapshot import Snapshot
+from gpuwizard.model.snapshot_text import (
     LINE,
     SNAPSHOT_JSON,
     holds_snapshot,
     lines_in,
     parse_line,
+    parse_snapshot,
     signature_of,
 )
-from gpuwizard.model.problem import BadInput, Problem, Severity
-from gpuwizard.model.snapshot import Snapshot, parse_snapshot
 from gpuwizard.system.files import LIMIT, decoded
 
 SAVE_AS_UTF8 = 'In Excel, choose Save As and "CSV UTF-8"; in LibreOffice or Notepad, "UTF-8".'

@@ -17,7 +17,7 @@ from typing import Any
 
 import tomlkit
 
-from gpuwizard.model.hand_in_line import holds_snapshot
+from gpuwizard.model.snapshot_text import holds_snapshot
 
 _MOODLE = re.compile(r"(?:^|/)([^/]+?)_(\d+)_assignsubmission_")
 _CANVAS = re.compile(

@@ -9,8 +9,8 @@ from gpuwizard.choose.target import Target
 from gpuwizard.classroom.hand_ins import HandIn
 from gpuwizard.diagnosis import diagnose
 from gpuwizard.judge import facts
+from gpuwizard.judge.advice import with_driver_step
 from gpuwizard.judge.builds import judge_build
-from gpuwizard.judge.fixes import with_driver_step
 from gpuwizard.judge.ranking import is_asked_for
 from gpuwizard.judge.requires import by_name
 from gpuwizard.model.problem import Problem

@@ -17,9 +17,9 @@ from gpuwizard.classroom.readiness import Readiness, Status, readiness_of
 from gpuwizard.classroom.report_csv import cells_of, is_our_table, write_table
 from gpuwizard.classroom.students import Student, read_class
 from gpuwizard.classroom.template import as_line, course_policy
-from gpuwizard.model.hand_in_line import ANY_NAME
 from gpuwizard.model.problem import BadInput
 from gpuwizard.model.request import NextStep, Remedy, Request
+from gpuwizard.model.snapshot_text import ANY_NAME
 from gpuwizard.system.addresses import anonymous
 from gpuwizard.system.files import write_whole
 

@@ -17,8 +17,8 @@ from itertools import islice
 from typing import Callable, Iterable, List
 
 from gpuwizard.classroom.names import is_attempt, pattern, word_lists
-from gpuwizard.model.hand_in_line import holds_snapshot
 from gpuwizard.model.problem import BadInput
+from gpuwizard.model.snapshot_text import holds_snapshot
 
 Rows = List[List[str]]
 _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.\w+")

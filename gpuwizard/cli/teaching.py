@@ -18,7 +18,7 @@ def snapshot(run: Invocation) -> int:
     from gpuwizard.choose.target import examine_despite_policy
     from gpuwizard.classroom.readiness import to_hand_in
     from gpuwizard.doctor.examine import read_paste, unused_beside_paste
-    from gpuwizard.model.hand_in_line import checked_name, one_line
+    from gpuwizard.model.snapshot_text import checked_name, one_line
 
     name = checked_name(run.arguments.name or "")
     if run.arguments.paste:

@@ -37,7 +37,7 @@ from gpuwizard.judge.cards import (
 from gpuwizard.judge.packages import judge
 from gpuwizard.judge.ranking import judge_all
 from gpuwizard.model.build import Build
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import PackageFacts
 from gpuwizard.model.plan import Offer
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import Remedy

@@ -10,9 +10,9 @@ from packaging.specifiers import SpecifierSet
 from gpuwizard.diagnosis.case import Case
 from gpuwizard.diagnosis.causes import names
 from gpuwizard.judge import facts
+from gpuwizard.judge.advice import with_driver_step
 from gpuwizard.judge.builds import judge_build
 from gpuwizard.judge.cards import with_amds_index
-from gpuwizard.judge.fixes import with_driver_step
 from gpuwizard.judge.ranking import best_known, judge_all, ranked
 from gpuwizard.model.build import COMPANIONS, PYTORCH_INDEX, UNKNOWN, Build, variant_of
 from gpuwizard.model.problem import Problem

@@ -17,7 +17,8 @@ from gpuwizard.diagnosis.weighing import Weighing
 from gpuwizard.judge import facts
 from gpuwizard.model.build import UNKNOWN, cuda_variant, variant_of
 from gpuwizard.model.problem import BadInput
-from gpuwizard.model.snapshot import Evidence, Gpu, Installed, Machine, Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Evidence, Gpu, Installed, Machine, Snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.model.versions import Version
 
 _GEFORCE = r"(?:[1-5]0[5-9]0|16[356]0)(?: ?(?:Ti|Super))?"

@@ -12,8 +12,8 @@ from gpuwizard.diagnosis.case import Case
 from gpuwizard.diagnosis.causes import CERTAIN, LIKELY, SAID, Candidate, Cause, Clue
 from gpuwizard.diagnosis.failures import LastError
 from gpuwizard.judge import facts
+from gpuwizard.judge.advice import with_driver_step
 from gpuwizard.judge.cards import card_name
-from gpuwizard.judge.fixes import with_driver_step
 from gpuwizard.model.build import COMPANIONS
 from gpuwizard.model.problem import Problem, Severity
 from gpuwizard.model.request import Remedy

@@ -24,12 +24,12 @@ from gpuwizard.judge.cards import assume
 from gpuwizard.judge.packages import judge_snapshot
 from gpuwizard.judge.requires import by_name
 from gpuwizard.model.environment import Environment, Kernel, Raised
-from gpuwizard.model.hand_in_line import LINE, lines_in, parse_line
 from gpuwizard.model.job import Job
 from gpuwizard.model.judgement import Judgement
 from gpuwizard.model.problem import BadInput, Failure, Problem
 from gpuwizard.model.request import Remedy, Request
-from gpuwizard.model.snapshot import Evidence, Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Evidence, Snapshot
+from gpuwizard.model.snapshot_text import LINE, lines_in, parse_line, parse_snapshot
 from gpuwizard.system.files import are_several, read_text, user_path
 
 _LOOK_LIMIT = 3  # seconds that a hint waits for the probe

@@ -12,8 +12,7 @@ from gpuwizard.judge.cards import VENDORS, all_cards, has_ptx_for, machine_code_
 from gpuwizard.judge.stated import Question
 from gpuwizard.model.build import cuda_of, describe_variant
 from gpuwizard.model.codes import Code
-from gpuwizard.model.judgement import Judgement
-from gpuwizard.model.package_facts import LinkedFile
+from gpuwizard.model.judgement import Judgement, LinkedFile
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.snapshot import Gpu
 from gpuwizard.model.versions import Version

@@ -10,12 +10,11 @@ import re
 from dataclasses import replace
 from typing import Iterator, Sequence
 
-from gpuwizard.judge import compiled, facts, fixes, known_packages, naming, stated
+from gpuwizard.judge import advice, compiled, facts, known_packages, naming, stated
 from gpuwizard.judge.builds import judge_build, say, without_alarm, worst
 from gpuwizard.judge.stated import Question
 from gpuwizard.model.build import COMPANIONS, Build, variant_of
-from gpuwizard.model.judgement import Judgement
-from gpuwizard.model.package_facts import OriginKind, PackageFacts
+from gpuwizard.model.judgement import Judgement, OriginKind, PackageFacts
 from gpuwizard.model.snapshot import Installed, Machine, Snapshot
 
 
@@ -27,7 +26,7 @@ def judge(package: PackageFacts, torch: Build | None, machine: Machine) -> Judge
     """
     question = Question(package, torch, machine)
     found = _judge_torch(question) if package.name == "torch" else _judge_other(question)
-    reasons = tuple(fixes.with_fix(reason, question) for reason in found.reasons)
+    reasons = tuple(advice.with_fix(reason, question) for reason in found.reasons)
     return Judgement(package.name, package.version, found.verdict, reasons)
 
 

@@ -16,8 +16,7 @@ from gpuwizard.judge.cards import all_cards, card_name, visible_cards
 from gpuwizard.judge.known_packages import Known
 from gpuwizard.judge.requires import applying, exact_pin
 from gpuwizard.model.build import COMPANIONS, UNKNOWN, Build, cuda_of, describe_variant, variant_of
-from gpuwizard.model.judgement import Judgement, Verdict
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import Judgement, PackageFacts, Verdict
 from gpuwizard.model.request import admits
 from gpuwizard.model.snapshot import Gpu, Machine
 from gpuwizard.model.versions import Version

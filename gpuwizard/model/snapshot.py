@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Iterable, Literal, Mapping
 
-from packaging.utils import canonicalize_name
-
-from gpuwizard.model.build import COMPANIONS
-from gpuwizard.model.json_fields import Fields
 from gpuwizard.model.judgement import Judgement
-from gpuwizard.model.problem import BadInput
 from gpuwizard.model.versions import Version
 
 FORMAT = 1
-_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
-_SPELLINGS = {"darwin": "macos", "win32": "windows", "amd64": "x86_64"}
 
 
 @dataclass(frozen=True)
@@ -105,20 +97,6 @@ class Gpu:
             return replace(self, capability=capability, gfx=None)
         return replace(self, capability=None, gfx=target.partition(":")[0])
 
-    @classmethod
-    def read(cls, fields: Fields) -> Gpu:
-        target = fields.word(
-            "capability", r"\d{1,3}(\.\d{1,2})?|gfx[\w:+-]+", 'like "8.6" or "gfx1100"'
-        )
-        return cls(
-            vendor=fields.word("vendor"),
-            name=fields.text("name"),
-            memory_mb=fields.number("memory_mb"),
-            visible=fields.flag("visible"),
-            mig=fields.flag("mig"),
-            assumed=fields.flag("assumed"),
-        ).with_target(target)
-
 
 @dataclass(frozen=True)
 class Machine:
@@ -146,34 +124,6 @@ class Machine:
     shm_mb: int | None = None
     gpu_partitions: tuple[str, ...] | None = None  # Slurm's, when we are outside a GPU job
 
-    @classmethod
-    def read(cls, fields: Fields) -> Machine:
-        system = fields.word("os", "linux|windows|macos|darwin|win32", "linux, windows or macos")
-        arch, gpus = fields.word("arch"), fields.children("gpus")
-        return cls(
-            os=system and _SPELLINGS.get(system, system),
-            os_version=fields.version("os_version", "14.5"),
-            distribution=fields.word("distribution"),
-            arch=arch and _SPELLINGS.get(arch, arch),
-            python=fields.version("python", "3.11"),
-            python_bits=fields.number("python_bits"),
-            glibc=fields.version("glibc", "2.35"),
-            musl=fields.flag("musl"),
-            driver=fields.version("driver", "550.54.15"),
-            driver_cuda=fields.version("driver_cuda", "12.4"),
-            driver_fault=fields.word("driver_fault"),
-            driver_message=fields.text("driver_message"),
-            cuda_init=fields.number("cuda_init"),
-            gpus=None if gpus is None else tuple(map(Gpu.read, gpus)),
-            env=fields.strings("env"),
-            wsl=fields.flag("wsl"),
-            container=fields.flag("container"),
-            platform=fields.word("platform"),
-            jetpack=fields.text("jetpack"),
-            shm_mb=fields.number("shm_mb"),
-            gpu_partitions=fields.texts("gpu_partitions"),
-        )
-
 
 @dataclass(frozen=True)
 class Installed:
@@ -188,23 +138,6 @@ class Installed:
     requires_torch: Mapping[str, str] = field(default_factory=dict)  # package: its specifier
     companion_variants: Mapping[str, str] = field(default_factory=dict)  # read from their files
     gpu_packages: tuple[Judgement, ...] | None = None  # as judged for this machine's cards
-
-    @classmethod
-    def read(cls, fields: Fields) -> Installed:
-        packages, judged = fields.mapping("packages"), fields.children("gpu_packages")
-        return cls(
-            manager=fields.word("manager"),
-            packages=packages and {canonicalize_name(name): v for name, v in packages.items()},
-            absent=fields.texts("absent"),
-            torch_cuda=fields.version("torch_cuda", "12.4"),
-            torch_archs=fields.texts("torch_archs"),
-            torch_variant=fields.word("torch_variant"),
-            imported_torch=Version.parse(fields.text("imported_torch")),
-            previous_torch=Version.parse(fields.text("previous_torch")),
-            requires_torch=fields.strings("requires_torch"),
-            companion_variants=fields.strings("companion_variants"),
-            gpu_packages=None if judged is None else tuple(map(Judgement.read, judged)),
-        )
 
     def has(self, name: str) -> bool:
         return name in (self.packages or {})
@@ -221,14 +154,6 @@ class LastResult:
     device: str  # a pass on "cpu" says nothing of a GPU
     summary: str
     time: str  # ISO 8601, in UTC
-
-    @classmethod
-    def read(cls, fields: Fields) -> LastResult | None:
-        ok = fields.flag("ok")
-        if ok is None:
-            return None
-        device, summary, time = (fields.text(key) or "" for key in ("device", "summary", "time"))
-        return cls(ok, device, summary, time)
 
 
 @dataclass(frozen=True)
@@ -273,27 +198,6 @@ class Evidence:
     stale: Mapping[str, str] = field(default_factory=dict)  # loaded module: how the disk differs
     installed_late: tuple[str, ...] | None = None  # after the failing package had looked for them
 
-    @classmethod
-    def read(cls, fields: Fields) -> Evidence:
-        busy = filter(str.isdecimal, fields.texts("busy_cards") or ())
-        failed = fields.strings("companion_errors")
-        return cls(
-            nvcc=fields.version("nvcc", "12.4"),
-            device=fields.word("device"),
-            torch_error=fields.text("torch_error"),
-            companion_errors={name: said for name, said in failed.items() if name in COMPANIONS},
-            shadowed=fields.strings("shadowed"),
-            unmet=fields.strings("unmet"),
-            damaged=fields.strings("damaged"),
-            torch_origin=fields.text("torch_origin"),
-            hidden_torch=fields.text("hidden_torch"),
-            pip_folder=fields.text("pip_folder"),
-            pip_torch=fields.text("pip_torch"),
-            cuda_started=fields.flag("cuda_started"),
-            busy_cards=tuple(map(int, busy)) or None,
-            memory_holders=fields.texts("memory_holders"),
-        )
-
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -320,34 +224,3 @@ class Snapshot:
     def with_gpu_packages(self, packages: Iterable[Judgement] | None) -> Snapshot:
         judged = None if packages is None else tuple(packages)
         return replace(self, installed=replace(self.installed, gpu_packages=judged))
-
-
-def parse_snapshot(text: str, source: str) -> Snapshot:
-    """Read a snapshot's JSON. `source` names it in errors."""
-    try:
-        data = json.loads(text, parse_float=str)  # so that 3.10 stays 3.10
-        # JSON can spell half of a character, which nothing could print or store.
-        data = json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace"))
-    except (ValueError, RecursionError) as error:
-        raise BadInput(
-            f"{source} is not a snapshot, because it is not JSON: {error}.",
-            "Make one with `gpuwizard snapshot > machine.json`.",
-        ) from None
-    fields = Fields(data, source)
-    if fields.number("format") not in (None, FORMAT):
-        raise BadInput(
-            f"{source} has snapshot format {fields.number('format')}; this gpuwizard reads "
-            f"format {FORMAT}.",
-            "Update gpuwizard, or make the snapshot again with this one.",
-        )
-    if not fields.data.keys() & {"machine", "installed", "error"}:
-        raise fields.wrong("", 'an object with the key "machine"')
-    return Snapshot(
-        Machine.read(fields.child("machine")),
-        Installed.read(fields.child("installed")),
-        fields.text("error"),
-        Evidence.read(fields.child("evidence")),
-        fields.text("name"),
-        fields.text("time", _TIME, 'a time such as "2026-01-31T09:00:00+00:00"'),
-        LastResult.read(fields.child("smoke")),
-    )

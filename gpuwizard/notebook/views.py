@@ -12,10 +12,10 @@ from gpuwizard.judge import facts
 from gpuwizard.judge.builds import judge_build
 from gpuwizard.judge.cards import describe_cards, describe_driver
 from gpuwizard.model.build import describe_variant, variant_of
-from gpuwizard.model.hand_in_line import one_line
 from gpuwizard.model.plan import FromFiles
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.snapshot import PLATFORMS
+from gpuwizard.model.snapshot_text import one_line
 from gpuwizard.model.versions import Version
 from gpuwizard.notebook.frontend import View, card
 from gpuwizard.terminal import package_list

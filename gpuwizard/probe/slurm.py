@@ -15,7 +15,8 @@ from gpuwizard.judge import facts
 from gpuwizard.judge.cards import main_cards
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput, Failure, Problem
-from gpuwizard.model.snapshot import Machine, Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Machine, Snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.system import process
 
 _IN_GPU_JOB = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")

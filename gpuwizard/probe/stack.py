@@ -12,8 +12,7 @@ from gpuwizard.judge.known_packages import is_listed, known
 from gpuwizard.judge.packages import judge_together
 from gpuwizard.judge.requires import name_in
 from gpuwizard.model.environment import Distribution, Environment
-from gpuwizard.model.judgement import Judgement
-from gpuwizard.model.package_facts import Overwritten, PackageFacts
+from gpuwizard.model.judgement import Judgement, Overwritten, PackageFacts
 from gpuwizard.model.snapshot import Installed, Machine, Snapshot
 from gpuwizard.probe.binaries.linking import Linker, Owner
 from gpuwizard.probe.binaries.loader import Disk

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpuwizard.classroom.report import write_report
-from gpuwizard.model.hand_in_line import one_line
-from gpuwizard.model.snapshot import LastResult, parse_snapshot
+from gpuwizard.model.snapshot import LastResult
+from gpuwizard.model.snapshot_text import one_line, parse_snapshot
 from tests.machines import snapshot_file
 
 T4, CLASS = ("Tesla T4", "7.5"), Path("class")

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuwizard.classroom.fleet import choose_for_all, fewest
-from gpuwizard.model.hand_in_line import one_line
 from gpuwizard.model.problem import BadInput
 from gpuwizard.model.request import Request
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import one_line, parse_snapshot
 from gpuwizard.terminal.arguments import parse, request_from
 from gpuwizard.terminal.builds import fleet_text
 from gpuwizard.terminal.face import Face

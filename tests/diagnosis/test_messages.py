@@ -14,7 +14,7 @@ from gpuwizard.diagnosis.causes import Finder
 from gpuwizard.diagnosis.transcript import split
 from gpuwizard.doctor.examine import read_paste
 from gpuwizard.model.codes import Code
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from tests.diagnosis.asking import CAUSES, EXAMPLES, OWN_EXAMPLES, advice, findings, first, hint_for
 from tests.pastes import HEALTHY, MANGLINGS
 

@@ -9,7 +9,7 @@ from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.diagnosis.privacy import shareable
 from gpuwizard.diagnosis.report import report
 from gpuwizard.model.problem import BadInput
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from tests.pastes import COLLECT_ENV, CONDA_LIST, MANGLINGS, PIP_LIST, SMI, TRACEBACK
 
 ALL = (SMI, COLLECT_ENV, PIP_LIST, CONDA_LIST, TRACEBACK)

@@ -13,9 +13,9 @@ from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.diagnosis.report import report
 from gpuwizard.doctor.examine import doctor
 from gpuwizard.model.environment import Kernel, Raised
-from gpuwizard.model.hand_in_line import one_line
 from gpuwizard.model.problem import BadInput, all_clear
 from gpuwizard.model.request import Request
+from gpuwizard.model.snapshot_text import one_line
 from gpuwizard.probe import evidence
 from tests.conftest import OUTSIDE, Venv
 from tests.pastes import COLLECT_ENV, HEALTHY

@@ -6,10 +6,9 @@ import pytest
 
 from gpuwizard.choose.target import examine
 from gpuwizard.diagnosis import diagnose
-from gpuwizard.model.hand_in_line import LINE, one_line, parse_line
 from gpuwizard.model.problem import BadInput
 from gpuwizard.model.request import Request
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import LINE, one_line, parse_line, parse_snapshot
 from gpuwizard.notebook import views
 from tests.standins.binaries import EMPTY, ERROR_OLD_ABI, WIDE, Site, library
 

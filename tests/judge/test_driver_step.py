@@ -1,7 +1,7 @@
 import pytest
 
 from gpuwizard.judge import facts
-from gpuwizard.judge.fixes import with_driver_step
+from gpuwizard.judge.advice import with_driver_step
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.versions import Version
 from gpuwizard.probe.host import distribution

@@ -14,9 +14,9 @@ from gpuwizard.choose.chooser import Chooser
 from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.judge import facts, known_packages
 from gpuwizard.judge.packages import judge_snapshot
-from gpuwizard.model.hand_in_line import LINE, one_line, parse_line
 from gpuwizard.model.request import Remedy
-from gpuwizard.model.snapshot import Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Snapshot
+from gpuwizard.model.snapshot_text import LINE, one_line, parse_line, parse_snapshot
 from gpuwizard.model.versions import Version
 from gpuwizard.probe.python.installed import describe_installed
 from gpuwizard.probe.stack import judge_stack

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuwizard.judge.packages import judge, judge_snapshot
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import PackageFacts
 from gpuwizard.model.snapshot import Snapshot
 from tests.standins.binaries import WIDE, Site, library, machine
 from tests.standins.wheels import torch_files

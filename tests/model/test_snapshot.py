@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuwizard.model.problem import BadInput, Problem
-from gpuwizard.model.snapshot import Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from tests.values import Gpu, Installed, Machine
 
 

@@ -6,7 +6,8 @@ import pytest
 from gpuwizard.judge.builds import judge_build
 from gpuwizard.judge.cards import visible_cards
 from gpuwizard.model.job import Job
-from gpuwizard.model.snapshot import Snapshot, parse_snapshot
+from gpuwizard.model.snapshot import Snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.probe import nvidia
 from gpuwizard.probe.machine import probe_machine
 from tests.standins.driver import uuid_of

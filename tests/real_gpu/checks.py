@@ -13,7 +13,7 @@ import pytest
 from gpuwizard.judge.builds import judge_for
 from gpuwizard.judge.cards import main_cards
 from gpuwizard.model.build import Build
-from gpuwizard.model.snapshot import parse_snapshot
+from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.model.versions import Version
 from gpuwizard.probe.python.environment import probe_environment
 from tests.standins.extension import write_extension

@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Iterator
 
-from gpuwizard.model.package_facts import GpuCode
+from gpuwizard.model.judgement import GpuCode
 from gpuwizard.model.versions import Version
 
 _LARGEST_READ = 256 << 20  # several times the largest real symbol table

@@ -14,7 +14,7 @@ from gpuwizard.judge.known_packages import known
 from gpuwizard.judge.requires import applying, name_in
 from gpuwizard.model.build import Build
 from gpuwizard.model.environment import Environment
-from gpuwizard.model.package_facts import Binary, LinkedFile, PackageFacts
+from gpuwizard.model.judgement import Binary, LinkedFile, PackageFacts
 from gpuwizard.probe.binaries.loader import Disk, Loader, Loading, library_key
 from gpuwizard.probe.binaries.owned_files import (
     LOADS_BY_HAND,

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Callable, Collection, Iterable, Mapping, Optional, Sequence
 
 from gpuwizard.model.environment import Environment
-from gpuwizard.model.package_facts import Binary, GpuCode
+from gpuwizard.model.judgement import Binary, GpuCode
 from gpuwizard.model.versions import Version
 from gpuwizard.probe.binaries import reader
 from gpuwizard.probe.binaries.gpu_code import Unreadable

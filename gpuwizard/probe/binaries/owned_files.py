@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Mapping, Sequence
 
 from gpuwizard.model.environment import Distribution
-from gpuwizard.model.package_facts import Import, OriginKind, Overwritten
+from gpuwizard.model.judgement import Import, OriginKind, Overwritten
 from gpuwizard.probe.host import read
 from gpuwizard.system.addresses import local_path
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from gpuwizard.judge.naming import is_torch_library
-from gpuwizard.model.package_facts import Binary, GpuCode
+from gpuwizard.model.judgement import Binary, GpuCode
 from gpuwizard.probe.binaries.gpu_code import Region, Unreadable, amd_code, nvidia_code
 
 # Whole files that only look like ours by their names: macOS's libraries, and scripts for a linker.

@@ -28,7 +28,7 @@ from gpuwizard.model.build import (
     cuda_variant,
     variant_of,
 )
-from gpuwizard.model.package_facts import PackageFacts
+from gpuwizard.model.judgement import PackageFacts
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import Limit
 from gpuwizard.model.snapshot import Machine

@@ -11,7 +11,7 @@ from gpuwizard.judge.compiled import cuda_of_file, needed_cuda
 from gpuwizard.judge.ranking import best_known
 from gpuwizard.judge.stated import Question
 from gpuwizard.model.build import COMPANIONS
-from gpuwizard.model.package_facts import LinkedFile, PackageFacts
+from gpuwizard.model.judgement import LinkedFile, PackageFacts
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Limit, Remedy, parse_release
 from gpuwizard.model.snapshot import PLATFORMS, Gpu, Machine, Snapshot
