@@ -172,3 +172,9 @@ def is_cpu_edition(name: str) -> bool:
 def is_built_on_torch(name: str) -> bool:
     """Each of its wheels is compiled against one build of torch."""
     return name in COMPANIONS or is_extension(name)
+
+
+def cudnn_floor() -> tuple[Version, Version]:
+    """Return the first cuDNN that refuses old cards, and the oldest capability that it takes."""
+    (row,) = _rows("cudnn")
+    return Version(row["releases"].lstrip(">=")), Version(row["oldest_card"])
