@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import csv
-import hashlib
 import json
 import os
 import posixpath
@@ -23,6 +20,7 @@ from gpuwizard.judge.naming import python_name
 from gpuwizard.judge.requires import applying
 from gpuwizard.model.build import Build
 from gpuwizard.model.environment import Distribution, Environment
+from gpuwizard.probe.python.records import record_hash, recorded_files
 
 CONDA = "conda::"  # before the name of a conda package, which may hold a distribution of that name
 LIBRARY = re.compile(r"nvidia-(?!ml-py).*|cuda-.*|(pytorch-)?triton(-rocm|-xpu)?")
@@ -159,9 +157,8 @@ def files_of(distribution: Distribution, layout: Layout) -> dict[str, tuple[str,
         record = layout.relative(distribution.path)
         return {path: ("", "" if path.endswith(".pyc") else "?") for path in (*listed, record)}
     site = layout.relative(distribution.path.parent)
-    lines = _read(distribution.path / "RECORD").decode(errors="surrogateescape").splitlines()
     files = {}
-    for path, hashed, size, *_ in ([*row, "", ""] for row in csv.reader(lines) if row):
+    for path, (hashed, size) in recorded_files(distribution.path).items():
         whole = posixpath.normpath(posixpath.join(site, path.replace("\\", "/")))
         if not whole.startswith(("/", "../")):
             files[whole] = (hashed, size)
@@ -184,14 +181,6 @@ def overwritten(distribution: Distribution, paths: Collection[str], layout: Layo
     """
     files = files_of(distribution, layout).items() if paths else ()
     return any(path in paths and size not in ("", "0") for path, (_, size) in files)
-
-
-def record_hash(chunks: Iterable[bytes]) -> str:
-    """A hash as RECORD spells it."""
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
 
 
 def fingerprint(distribution: Distribution) -> str:

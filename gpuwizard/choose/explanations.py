@@ -28,7 +28,7 @@ from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import NEW_ENV, Limit, NextStep, Remedy, Request, admits
 from gpuwizard.model.snapshot import Machine
 from gpuwizard.model.versions import Version
-from gpuwizard.probe.binaries.owned_files import source_of
+from gpuwizard.probe.python.records import source_of
 from gpuwizard.system.process import show
 
 _CPU = "To work without the GPU, ask for --variant cpu."

@@ -20,7 +20,7 @@ from gpuwizard.model.plan import FromFiles
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot import Machine, Snapshot
-from gpuwizard.probe.binaries.owned_files import origin_of
+from gpuwizard.probe.python.records import origin_of
 from gpuwizard.project.apply import goes_with_torch, with_project
 from gpuwizard.project.dependencies import Dependency, Project
 from gpuwizard.project.imports import import_lines, project_folder

@@ -49,7 +49,7 @@ class InstalledPackages:
         record = self.distributions.get(name)
         if not record or self.target.preview:
             return found
-        from gpuwizard.probe.binaries.owned_files import origin_kind
+        from gpuwizard.probe.python.records import origin_kind
 
         return replace(found, origin=origin_kind(record), requires=record.requires)
 

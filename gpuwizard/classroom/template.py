@@ -24,7 +24,7 @@ from gpuwizard.model.plan import FromFiles
 from gpuwizard.model.problem import BadInput, Problem, redact
 from gpuwizard.model.request import Limit, Request
 from gpuwizard.model.snapshot import Machine
-from gpuwizard.probe.binaries.owned_files import FILE, parse_origin
+from gpuwizard.probe.python.records import ORIGIN_FILE, parse_origin
 from gpuwizard.project.policy import NAME, with_policy
 from gpuwizard.system.files import write_whole
 from gpuwizard.wheels.local_wheels import own_wheel
@@ -174,7 +174,7 @@ def _checked(source: str, folder: Path) -> str:
 def _public_source() -> str | None:
     """Where this gpuwizard came from, unless that is of no use on other machines."""
     with suppress(metadata.PackageNotFoundError):
-        found = parse_origin(metadata.distribution("gpuwizard").read_text(FILE) or "")
+        found = parse_origin(metadata.distribution("gpuwizard").read_text(ORIGIN_FILE) or "")
         if found and _PUBLIC.fullmatch(found.url):
             return found.address
     return None

@@ -16,14 +16,13 @@ from urllib.parse import parse_qsl
 
 from packaging.requirements import Requirement
 
-from gpuwizard.backend.inventory import record_hash
 from gpuwizard.judge.cards import GpuTarget
 from gpuwizard.judge.requires import exact_pin
 from gpuwizard.judge.tags import file_name
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput, redact
 from gpuwizard.model.versions import Version
-from gpuwizard.probe.binaries.owned_files import FILE, parse_origin
+from gpuwizard.probe.python.records import ORIGIN_FILE, parse_origin, record_hash
 from gpuwizard.system import process
 from gpuwizard.system.addresses import local_path, without_credentials
 from gpuwizard.system.files import user_path
@@ -55,7 +54,7 @@ class Source:
         address = re.sub(_NAMED, "", self.for_pip).partition("#")[0]
         repository = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*)(?:@(.+))?", address)
         with zipfile.ZipFile(wheel) as archive:
-            records = [name for name in archive.namelist() if name.endswith("-info/" + FILE)]
+            records = [name for name in archive.namelist() if name.endswith("-info/" + ORIGIN_FILE)]
             origin = parse_origin(archive.read(records[0]).decode()) if records else None
         if not (repository and origin and origin.commit):
             return False

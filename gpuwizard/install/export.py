@@ -26,7 +26,7 @@ from gpuwizard.model.plan import Plan
 from gpuwizard.model.problem import BadInput, Failure, Problem, redact
 from gpuwizard.model.snapshot import Installed, Snapshot
 from gpuwizard.model.versions import Version, exactly
-from gpuwizard.probe.binaries.owned_files import origin_of
+from gpuwizard.probe.python.records import origin_of
 from gpuwizard.system.addresses import without_credentials
 from gpuwizard.wheels.installers.commands import can_name_all, index_only, needs_index, pages
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Collection, Iterator, Mapping, Sequence
 
@@ -16,15 +18,16 @@ from gpuwizard.model.judgement import Judgement, Overwritten, PackageFacts
 from gpuwizard.model.snapshot import Installed, Machine, Snapshot
 from gpuwizard.probe.binaries.linking import Linker, Owner
 from gpuwizard.probe.binaries.loader import Disk
-from gpuwizard.probe.binaries.owned_files import (
-    conda_files,
-    origin_kind,
-    overwritten_files,
-    owned_files,
-    source_of,
-)
 from gpuwizard.probe.python.environment import distributions_in
 from gpuwizard.probe.python.installed import describe_installed
+from gpuwizard.probe.python.records import (
+    compiled_files,
+    conda_files,
+    origin_kind,
+    record_hash,
+    recorded_files,
+    source_of,
+)
 from gpuwizard.system.files import cache_folder, digest
 
 
@@ -57,16 +60,15 @@ def judge_stack(
         owners[owner.name] = owner
     gone: set[str] = set()
     for name in environment.distributions.keys() & {*arriving, *removed}:
-        gone.update(owned_files(environment.distributions[name]).values())
+        gone.update(compiled_files(environment.distributions[name]).values())
 
     cache_name = f"{digest(str(environment.prefix))}{'-staged' * bool(staged)}.json"
     disk = Disk(places, gone, cache_folder("binaries-1", cache_name))
     linker = Linker(disk, after, list(owners.values()), torch)
     packages = [linker.link(owner) for owner in owners.values()]
     disk.save()
-    lost = overwritten_files(_shared_files(owners, after), disk.real)
-    lost = [each for each in lost if not known(each.loser).interchangeable]
-    return judge_together([_with_losses(each, lost) for each in packages], torch, machine)
+    lost = {(each.loser, each.winner): each for each in _overwritten(after, owners, disk)}
+    return judge_together([_with_losses(each, lost.values()) for each in packages], torch, machine)
 
 
 def _changed(
@@ -87,7 +89,7 @@ def _owners(environment: Environment, installed: Installed) -> dict[str, Owner]:
         versions["torch"] = torch
     owners = {}
     for name, each in environment.distributions.items():
-        files = owned_files(each)
+        files = compiled_files(each)
         package = PackageFacts(
             name,
             versions[name],
@@ -126,18 +128,39 @@ def _conda_libraries(environment: Environment, but: Collection[str]) -> Iterator
             yield Owner(PackageFacts(name, version, "conda"), conda_files(record))
 
 
-def _shared_files(
-    owners: Mapping[str, Owner], environment: Environment
-) -> dict[str, list[tuple[Distribution, str]]]:
-    """Return the compiled files that several packages list, each with those packages."""
-    claims: dict[str, list[tuple[Distribution, str]]] = {}
-    for name, distribution in environment.distributions.items():
+def _overwritten(
+    environment: Environment, owners: Mapping[str, Owner], disk: Disk
+) -> Iterator[Overwritten]:
+    """Yield who has lost a compiled file to whom. The winner's RECORD describes what is there."""
+    claims: dict[str, dict[str, str]] = {}  # by a file's place: each package's own name for it
+    for name in environment.distributions:
         for file, path in owners[name].files.items():
-            claims.setdefault(path, []).append((distribution, file))
-    return {path: claimed for path, claimed in claims.items() if len(claimed) > 1}
+            claims.setdefault(disk.real(path), {})[name] = file
+    shared = [path for path in claims if len(claims[path]) > 1 and Path(path).is_file()]
+    record = lru_cache(maxsize=None)(recorded_files)
+    settled = set()
+    for path in sorted(shared, key=os.path.getsize):  # of those that two share, the least is hashed
+        rows = {}
+        for name, file in claims[path].items():
+            rows[name] = record(environment.distributions[name].path).get(file, ("", ""))
+        if frozenset(rows) in settled or len(set(rows.values())) == 1:
+            continue
+        winner = next((name for name, row in rows.items() if _is_as_recorded(path, *row)), None)
+        for name, row in rows.items():
+            if winner and row[0] and row != rows[winner]:
+                settled.add(frozenset(rows))
+                if not known(name).interchangeable:
+                    yield Overwritten(Path(path).name, name, winner)
 
 
-def _with_losses(package: PackageFacts, lost: Sequence[Overwritten]) -> PackageFacts:
+def _is_as_recorded(path: str, hashed: str, size: str) -> bool:
+    with contextlib.suppress(OSError), Path(path).open("rb") as file:
+        chunks = iter(lambda: file.read(1 << 20), b"")
+        return size == str(Path(path).stat().st_size) and hashed == record_hash(chunks)
+    return False
+
+
+def _with_losses(package: PackageFacts, lost: Collection[Overwritten]) -> PackageFacts:
     """Add its own loss, and those of NVIDIA's libraries that it names under any of its extras."""
     if not lost or not (package.files or is_listed(package.name)):
         return package

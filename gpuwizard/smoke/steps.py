@@ -19,10 +19,10 @@ from gpuwizard.model.environment import Distribution, Raised
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput, Problem, redact
 from gpuwizard.model.request import Remedy
-from gpuwizard.probe.binaries.owned_files import is_from_makers
 from gpuwizard.probe.child import try_each
 from gpuwizard.probe.host import read
 from gpuwizard.probe.nvidia import STUCK_AFTER
+from gpuwizard.probe.python.records import origin_kind
 from gpuwizard.project.imports import ImportLine, import_lines
 from gpuwizard.smoke.report import Check, SmokeReport
 from gpuwizard.system import process
@@ -197,7 +197,7 @@ def _steps(target: Target, names: Iterable[str]) -> list[SmokeStep]:
     for name in names:
         installed = target.environment.distributions.get(name)
         opens: tuple[str, ...] = ()
-        if installed and is_from_makers(installed):
+        if installed and origin_kind(installed) == "pypi":
             opens = known(name, installed.version, target.snapshot.machine.os).opens
         if module := _module(name, installed):
             steps.append(companion_step(name, module, *opens))

@@ -15,10 +15,10 @@ from gpuwizard.backend.inventory import (
     files_of,
     is_library,
     overwritten,
-    record_hash,
     requirements,
 )
 from gpuwizard.model.environment import Distribution
+from gpuwizard.probe.python.records import record_hash
 
 
 def unneeded(

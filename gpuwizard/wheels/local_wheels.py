@@ -18,11 +18,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Callable, Mapping
 
-from gpuwizard.backend.inventory import record_hash
 from gpuwizard.model.build import Package
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.versions import exactly
+from gpuwizard.probe.python.records import record_hash
 from gpuwizard.system.addresses import anonymous
 from gpuwizard.system.files import digest, rename
 from gpuwizard.wheels import cache

@@ -22,11 +22,12 @@ from installer.sources import WheelSource
 from installer.utils import Scheme, construct_record_file, fix_shebang, get_launcher_kind
 
 from gpuwizard.backend.failures import CannotStage, require_space
-from gpuwizard.backend.inventory import Layout, record_hash
+from gpuwizard.backend.inventory import Layout
 from gpuwizard.backend.journal import Swap
 from gpuwizard.backend.transaction import check_within_reach
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure, Problem
+from gpuwizard.probe.python.records import record_hash
 from gpuwizard.system import long_paths, process
 from gpuwizard.system.download import Meter
 from gpuwizard.system.files import write_whole

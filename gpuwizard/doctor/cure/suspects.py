@@ -13,11 +13,11 @@ from typing import Collection, Iterable, Iterator
 
 from packaging.utils import canonicalize_name
 
-from gpuwizard.backend.inventory import record_hash
 from gpuwizard.judge.requires import name_in
 from gpuwizard.model.environment import Distribution, Environment, Frame, Raised
 from gpuwizard.probe.host import read
 from gpuwizard.probe.python.installed import Unmet, requirements_of, unmet_requirements
+from gpuwizard.probe.python.records import record_hash
 from gpuwizard.project import conda_file
 
 MOST_CALLERS = 4

@@ -16,7 +16,7 @@ from gpuwizard.model.build import Build
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.judgement import Binary, LinkedFile, PackageFacts
 from gpuwizard.probe.binaries.loader import Disk, Loader, Loading, library_key
-from gpuwizard.probe.binaries.owned_files import (
+from gpuwizard.probe.binaries.python_code import (
     LOADS_BY_HAND,
     how_imported,
     init_source,
