@@ -72,7 +72,7 @@ def test_ensure_does_not_raise_for_what_python_itself_loads_of_setuptools(venv, 
 def test_importing_gpuwizard_loads_nothing_else():
     code = "import sys, gpuwizard; print(*sorted(m for m in sys.modules if m.startswith(('gpuwizard', 'packaging'))))"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert loaded.split() == ["gpuwizard", "gpuwizard.error", "gpuwizard.version"]
+    assert loaded.split() == ["gpuwizard", "gpuwizard.api", "gpuwizard.version"]
 
 
 def test_ctrl_c_reaches_the_caller_as_itself(venv, monkeypatch):

@@ -1,39 +1,20 @@
-"""The command line. Each command imports its own action, so that start-up stays quick."""
+"""The command line: it finds a command's function, and turns any failure into a message."""
 
 from __future__ import annotations
 
+import importlib
 import io
 import json
 import sys
-from typing import Any, Callable, Sequence
+from argparse import Namespace
+from typing import Any, Sequence
 
-from gpuwizard.cli import checking, choosing, teaching, upkeep
-from gpuwizard.cli.invocation import Invocation
 from gpuwizard.model.problem import BadInput, Cancelled, Failure
-from gpuwizard.model.request import Request
-from gpuwizard.terminal import text
 from gpuwizard.terminal.arguments import COMMANDS, parse
-from gpuwizard.terminal.face import Face
+from gpuwizard.terminal.face import IN_ASCII, Invocation
 from gpuwizard.version import __version__
 
-_HANDLERS: dict[str, Callable[[Invocation], int]] = {
-    "setup": choosing.setup,
-    "install": choosing.install,
-    "builds": choosing.builds,
-    "export": choosing.export,
-    "refresh": upkeep.refresh,
-    "compile": choosing.compile_extension,
-    "doctor": checking.doctor,
-    "smoke": checking.smoke,
-    "snapshot": teaching.snapshot,
-    "undo": upkeep.undo,
-    "guard": upkeep.guard,
-    "clean": upkeep.clean,
-    "template": teaching.template,
-    "report": teaching.report,
-    "wheelhouse": teaching.wheelhouse,
-    "enable": upkeep.enable,
-}
+_UPKEEP = ("undo", "guard", "clean", "enable", "refresh")  # the others are in commands.py
 _GROUPS = {
     "What most people need:": ("setup", "doctor", "smoke", "undo"),
     "For scripts and projects:": ("install", "builds", "compile", "export"),
@@ -52,22 +33,23 @@ _NOTHING: dict[str, dict[str, Any]] = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors=text.IN_ASCII)
+            stream.reconfigure(errors=IN_ASCII)
     if words[:1] in (["-h"], ["--help"], ["--version"]):
         print(f"gpuwizard {__version__}" if words[0] == "--version" else _overview())
         return 0
     command = words.pop(0) if words and not words[0].startswith("-") else "setup"
-    run = None
+    run = Invocation(Namespace())
     try:
         if command not in COMMANDS:
-            raise BadInput(
-                f"There is no command {command!r}.", f"Use one of: {', '.join(COMMANDS)}."
-            )
+            fix = f"Use one of: {', '.join(COMMANDS)}."
+            raise BadInput(f"There is no command {command!r}.", fix)
         run = Invocation(parse(command, words))
-        return _HANDLERS[command](run)
+        module = importlib.import_module(".upkeep" if command in _UPKEEP else ".commands", __name__)
+        return int(getattr(module, command)(run))
     except KeyboardInterrupt:
         failure: Failure | Cancelled = Cancelled()
     except (Failure, Cancelled) as raised:
@@ -78,27 +60,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         from gpuwizard.install.faults import as_problem
 
-        failure = Failure(as_problem(error, run.request if run else Request()))
-    if run:
-        run.tell(failure.problem)
-    else:
-        text.Printer(Face(Request()))(failure.problem)
+        failure = Failure(as_problem(error, run.request))
+    run.tell(failure.problem)
     if "--json" in words:
-        face = run.face if run else Face(Request())
         document = {**_NOTHING.get(command, {}), "error": failure.problem.to_json()}
-        print(json.dumps(face.with_commands(document)))
+        print(json.dumps(run.face.with_commands(document)))
     return failure.status
 
 
 def _overview() -> str:
-    groups = (
-        "\n".join([title, *(f"  {name:<11}{COMMANDS[name][0]}" for name in names)])
-        for title, names in _GROUPS.items()
-    )
-    rows = "\n\n".join(groups)
+    rows = ""
+    for title, names in _GROUPS.items():
+        rows += f"\n{title}\n" + "".join(f"  {name:<11}{COMMANDS[name][0]}\n" for name in names)
     return (
         "usage: gpuwizard [COMMAND] [OPTIONS]\n\n"
-        f"Install the torch build that really runs on your GPU.\n\n{rows}\n\n"
+        f"Install the torch build that really runs on your GPU.\n{rows}\n"
         "`gpuwizard COMMAND --help` lists a command's options. Exit status: 0 fine; 1 a problem "
         "was\nfound, nothing fits or the job failed; 2 wrong usage or unreadable input."
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpuwizard.choose.target import examine_despite_policy
-from gpuwizard.cli.invocation import Invocation
 from gpuwizard.doctor.cure.finding import Inquiry, find_cure, install_cure, list_candidates
 from gpuwizard.doctor.cure.goal import goal_of, is_ours, refuse_elsewhere
 from gpuwizard.doctor.examine import Diagnosis
@@ -13,7 +12,7 @@ from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Remedy
 from gpuwizard.system.process import show
 from gpuwizard.terminal import text as terminal
-from gpuwizard.terminal.menu import confirmed, say
+from gpuwizard.terminal.face import Invocation, confirmed, problem_text, say
 
 
 def fix(run: Invocation, diagnosis: Diagnosis) -> int:
@@ -79,4 +78,4 @@ def _inquiry_text(run: Invocation, inquiry: Inquiry) -> str:
 
 
 def _text(run: Invocation, problem: Problem) -> str:
-    return terminal.problem_text(problem, run.face)
+    return problem_text(problem, run.face)

@@ -16,8 +16,7 @@ from gpuwizard.notebook import jobs, state, views
 from gpuwizard.notebook.frontend import BLANK, FrontEnd, Output, Stopped, View
 from gpuwizard.notebook.jobs import Screen, Task, Work
 from gpuwizard.notebook.state import KernelJob
-from gpuwizard.terminal.menu import confirmed
-from gpuwizard.terminal.text import Printer
+from gpuwizard.terminal.face import Printer, confirmed
 
 T = TypeVar("T")
 
@@ -59,7 +58,7 @@ def present(
     if not yes:
         loss = " Your variables will be lost." if task.restarts and front.has_variables else ""
         front = beneath(front)
-        if not confirmed(f"{screen.whole.text}\n{task.label}?{loss}", input):
+        if not confirmed(f"{screen.whole.text}\n{task.label}?{loss}"):
             show(front, Screen(views.message("note", "Nothing was changed.")), line)
             return
     if question := carry_out(front, task, asked=not yes):

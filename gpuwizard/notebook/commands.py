@@ -59,7 +59,7 @@ def setup(front: FrontEnd, arguments: Namespace) -> None:
         SetupForm(front, selection, chooser_for)
     elif asks and front.attended:
         front = cell.beneath(front)
-        if plan := menu(chooser, front.face, input):
+        if plan := menu(chooser, front.face):
             task = _task(
                 chooser.target, f"Installing {plan.build}", partial(install, chooser, plan)
             )
@@ -116,10 +116,10 @@ def _task(target: Target, doing: str, act: Callable[[Job], Outcome], json: bool 
 
 def _for_all(front: FrontEnd, arguments: Namespace) -> None:
     from gpuwizard.classroom.fleet import choose_for_all
-    from gpuwizard.terminal.builds import groups_text
+    from gpuwizard.terminal.text import fleet_text
 
     fleet = choose_for_all(front.face.asked)
-    view = views.copyable(groups_text(fleet, front.face))
+    view = views.copyable(fleet_text(fleet, front.face))
     if arguments.json:
         view = views.document(front.face.with_commands(fleet.to_json()))
     front.card.show(views.problems(fleet.notes, front.face) + view)

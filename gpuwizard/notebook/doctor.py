@@ -17,7 +17,7 @@ from gpuwizard.notebook.frontend import FrontEnd, Output, View
 from gpuwizard.probe.child import raised_from
 from gpuwizard.system.files import read_text
 from gpuwizard.terminal import package_list, text
-from gpuwizard.terminal.face import Face
+from gpuwizard.terminal.face import Face, harmless
 
 if TYPE_CHECKING:  # a hint is quicker without the form's code
     from gpuwizard.notebook.jobs import Button, Screen
@@ -121,7 +121,7 @@ def _findings(found: list[Problem], face: Face, has_its_button: bool) -> tuple[V
     rest = views.problems((finding for finding in faults if finding not in errors), face)
     rest += views.fold(f"Other faults ({len(errors)})", views.problems(errors, face))
     rest += views.fold(f"Good to know ({len(notes)})", views.problems(notes, face))
-    return View(first.html, text.harmless(text.findings_text(found, face))), View(rest.html)
+    return View(first.html, harmless(text.findings_text(found, face))), View(rest.html)
 
 
 def _buttons(

@@ -23,8 +23,8 @@ from gpuwizard.notebook.jobs import Done, Screen, Task
 from gpuwizard.smoke.report import last_findings, last_result
 from gpuwizard.system.process import show
 from gpuwizard.system.threads import start
-from gpuwizard.terminal.face import Face
-from gpuwizard.terminal.text import VERDICTS, harmless
+from gpuwizard.terminal.face import Face, harmless
+from gpuwizard.terminal.text import VERDICTS
 
 ChooserFor = Callable[[Request], Chooser]
 CURE = Remedy("doctor", fix=True)

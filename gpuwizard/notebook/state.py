@@ -30,8 +30,7 @@ from gpuwizard.notebook.jobs import Action, Button, Done, Screen, Task, Work
 from gpuwizard.notebook.restart import Restart
 from gpuwizard.system import threads
 from gpuwizard.system.loaded_modules import loaded_packages
-from gpuwizard.terminal.face import Face
-from gpuwizard.terminal.text import Printer
+from gpuwizard.terminal.face import Face, Printer
 
 Phase = Literal["running", "asking", "restarting", "ended", "overtaken"]
 CANCEL = "Cancel"

@@ -20,7 +20,7 @@ from gpuwizard.model.versions import Version
 from gpuwizard.notebook.frontend import View, card
 from gpuwizard.terminal import package_list
 from gpuwizard.terminal import text as terminal
-from gpuwizard.terminal.face import Face
+from gpuwizard.terminal.face import Face, harmless, problem_text, progress_text
 
 if TYPE_CHECKING:
     from gpuwizard.choose.target import Target
@@ -69,7 +69,7 @@ def prose(text: str) -> str:
     def explained(term: re.Match[str]) -> str:
         return f'<abbr title="{escape(_EXPLAINED[term[0]])}">{term[0]}</abbr>'
 
-    parts = re.split(r"`([^`\n]+)`", escape(terminal.harmless(text)))
+    parts = re.split(r"`([^`\n]+)`", escape(harmless(text)))
     parts[0::2] = [_TERM.sub(explained, words) for words in parts[0::2]]
     parts[1::2] = [f"<code>{code}</code>" for code in parts[1::2]]
     return "".join(parts)
@@ -79,14 +79,14 @@ def soft(lines: Iterable[str]) -> View:
     """Return lines in small print, less the empty ones."""
     said = [line for line in lines if line]
     html = "".join(f'<div class="gw-soft">{prose(line)}</div>' for line in said)
-    return View(html, terminal.harmless("\n".join(said)))
+    return View(html, harmless("\n".join(said)))
 
 
 def copyable(text: str) -> View:
     """One click selects all of it. Our JupyterLab extension also gives it a Copy button."""
     button = '<button class="gw-copy-button" aria-label="Copy" hidden></button>'
     html = f'<div class="gw-copyable"><pre class="gw-copy">{escape(text)}</pre>{button}</div>'
-    return View(html, terminal.harmless(text))
+    return View(html, harmless(text))
 
 
 def fold(title: str, inside: View, unfolded: bool = False) -> View:
@@ -106,7 +106,7 @@ def _message(tone: str, summary: str, more: str) -> str:
 def message(tone: str, summary: str, *details: str) -> View:
     """`tone` is a severity, "ok" or "next"."""
     text = "\n  ".join([f"{_MARKS[tone]} {summary}", *filter(None, details)])
-    return View(_message(tone, summary, soft(details).html), terminal.harmless(text))
+    return View(_message(tone, summary, soft(details).html), harmless(text))
 
 
 def sentences(*parts: str | None) -> str:
@@ -115,12 +115,12 @@ def sentences(*parts: str | None) -> str:
 
 def line_to_run(purpose: str, line: str) -> View:
     html = f'<div class="gw-message">{soft([purpose]).html}{copyable(line).html}</div>'
-    return View(html, terminal.harmless(f"{purpose} {line}"))
+    return View(html, harmless(f"{purpose} {line}"))
 
 
 def aside(line: str) -> View:
     """Return a line with no mark, indented as a headline is."""
-    return View(line and f'<div class="gw-message">{prose(line)}</div>', terminal.harmless(line))
+    return View(line and f'<div class="gw-message">{prose(line)}</div>', harmless(line))
 
 
 def whom_to_ask(files: FromFiles) -> View:
@@ -143,7 +143,7 @@ def version(text: str) -> str:
 def evidence(found: Problem) -> View:
     if not found.evidence or found.code not in _WITH_A_DIFFERENCE:
         return soft(found.evidence)
-    text = terminal.harmless("\n".join(found.evidence))
+    text = harmless("\n".join(found.evidence))
     return View(f'<pre class="gw-difference">{escape(text)}</pre>', text)
 
 
@@ -161,7 +161,7 @@ def problem(found: Problem, face: Face) -> View:
         more += copyable(found.command).html
     if found.remedy is not None:
         more += soft([face.where(found.remedy)]).html + copyable(face.line(found.remedy)).html
-    text = terminal.harmless(terminal.problem_text(found, face))
+    text = harmless(problem_text(found, face))
     return View(_message(found.severity, found.summary, more), text)
 
 
@@ -219,7 +219,7 @@ def machine(
     if environment:
         title = escape(str(environment.prefix))
         cells["Environment"] = f'<span title="{title}">{cells["Environment"]}</span>'
-    return card(cells, terminal.harmless(terminal.machine_text(snapshot, environment)))
+    return card(cells, harmless(terminal.machine_text(snapshot, environment)))
 
 
 def _installed_torch(snapshot: Snapshot, build: Build, test_failed: bool = False) -> str:
@@ -261,7 +261,7 @@ def packages(
     fine = [f"{mark} {line.summary}" for mark, line in lines if line.severity == "note"]
     title = _title(troubled) or "GPU packages"
     html = fold(title, problems(troubled, face) + soft(fine), unfolded).html
-    return View(html, terminal.harmless(terminal.packages_text(judged, face, told)))
+    return View(html, harmless(terminal.packages_text(judged, face, told)))
 
 
 # Jobs
@@ -292,7 +292,7 @@ def checks(report: SmokeReport) -> View:
 
 def meter(progress: Progress | None, seconds: float) -> View:
     """Return how far a download is, or else how long the job has run."""
-    said = soft([terminal.progress_text(progress) if progress else f"{seconds:.0f} s so far"])
+    said = soft([progress_text(progress) if progress else f"{seconds:.0f} s so far"])
     bar = ""
     if progress and progress.total:
         share = min(100, round(100 * progress.done / progress.total))
@@ -305,7 +305,7 @@ def meter(progress: Progress | None, seconds: float) -> View:
 
 def log(lines: Iterable[str]) -> View:
     """Newest last, and scrolled to the end."""
-    text = escape(terminal.harmless("\n".join(lines)))
+    text = escape(harmless("\n".join(lines)))
     return View(text and f'<div><pre class="gw-log">{text}</pre></div>')
 
 

@@ -1,4 +1,7 @@
-"""The commands and their options, for the command line and the magics alike."""
+"""The commands and their options, for the command line and the magics alike.
+
+An option that `Request` has a field for fills that field. Any other is read from the arguments.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ import argparse
 import contextlib
 import os
 import re
-from typing import Any, NoReturn, Sequence
+from dataclasses import fields
+from typing import Any, Callable, NamedTuple, NoReturn, Sequence
 
 from gpuwizard.model.build import spelled_variant
 from gpuwizard.model.problem import BadInput
@@ -15,75 +19,113 @@ from gpuwizard.model.versions import Version
 from gpuwizard.system.addresses import checked_address
 from gpuwizard.system.files import user_path
 
-# flag: what argparse needs to know
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "--yes": {"help": "ask nothing"},
-    "--dry-run": {"help": "show what would change, and stop"},
-    "--json": {"help": "print one JSON document and nothing else"},
-    "--all": {"help": "builds: every build, with its reason; export: every installed package"},
-    "--upgrade": {"help": "take the newest set that runs here, even if the installed one works"},
-    "--nightly": {"help": "also consider PyTorch's nightly builds"},
-    "--write": {"help": "put the choice into the uv, Poetry or pixi project's own file"},
-    "--deep": {"help": "also test half precision, attention, torch.compile, workers, all-reduce"},
-    "--report": {"help": "give Markdown to copy to a teacher or a forum"},
-    "--paste": {"metavar": "FILE", "help": "read nvidia-smi, collect_env, pip list or a traceback"},
-    "--here": {"help": "the pasted text is from this machine: look at it too"},
-    "--try": {"metavar": "CODE", "dest": "code", "help": "run this Python code, and diagnose it"},
-    "--fix": {"help": "find a cure by trying other releases, show it, and install it"},
-    "--python": {"metavar": "PATH", "help": "the environment's Python (default: the running one)"},
-    "--snapshot": {
-        "metavar": "FILE",
-        "action": "append",
-        "help": "answer for that machine and install nothing; repeated or a folder: for them all",
-    },
-    "--torch": {"metavar": "SPEC", "help": "a release, such as 2.5.1 or '>=2.4,<2.8'"},
-    "--variant": {"metavar": "NAME", "help": "a variant, such as cu126 or cpu"},
-    "--with": {
-        "metavar": "NAME",
-        "action": "append",
-        "dest": "companions",
-        "help": "add a companion, such as torchvision; may be repeated",
-    },
-    "--from": {
-        "metavar": "PATH",
-        "dest": "from_file",
-        "help": "follow a project: its folder, its list of packages or a notebook",
-    },
-    "--rest": {"help": "with --from: install the file's other packages too, with torch held"},
-    "--editable": {"help": "with --from: install the project itself too; it runs its build code"},
-    "--allow-source": {
-        "metavar": "ADDRESS",
-        "action": "append",
-        "help": "use this index, channel or wheel that a project's file names; may be repeated",
-    },
-    "--partition": {"metavar": "NAME", "help": "use the cards of this Slurm partition, by srun"},
-    "--cuda": {"metavar": "VERSION", "help": "the CUDA version that the driver supports"},
-    "--gpu": {"metavar": "NAME", "help": "choose for a card that is not here, such as a100 or 8.0"},
-    "--require-gpu": {"help": "fail rather than take a CPU build"},
-    "--new-env": {"metavar": "PATH", "help": "install into a new environment, with its own kernel"},
-    "--index": {"metavar": "URL", "help": "the root of a PyTorch-style index, or a wheel folder"},
-    "--installer": {
-        "choices": ("pip", "uv", "conda"),
-        "type": str.lower,
-        "help": "default: whatever manages the environment",
-    },
-    "--offline": {"help": "use only the cache and local wheels"},
-    "--force": {"help": "install a build judged to fail, or replace a vendor's"},
-    "--plain": {"help": "run just the printed command"},
-    "--no-verify": {"help": "skip the smoke test"},
-    "--guard": {"help": "pin torch in pip's settings, so that later installs leave it alone"},
-    "--no-guard": {"help": "leave torch unpinned, for conda too, whatever a policy says"},
-    "--line": {"help": "print it as one line, to hand in"},
-    "--name": {"metavar": "NAME", "help": "whose hand-in it is"},
-    "--lab": {"help": "write a lab handout, not an onboarding notebook"},
-    "--source": {"metavar": "WHERE", "help": "gpuwizard's path, wheel or git URL, for the readers"},
-    "--out": {"metavar": "PATH", "help": "where to write"},
-    "--on": {"help": "switch it on"},
-    "--off": {"help": "switch it off"},
+
+def _path(text: str) -> str:
+    user_path(text)  # raises BadInput
+    return text
+
+
+def _release(text: str) -> Limit:
+    if (spec := parse_release(text)) is None:
+        fix = "Write it like 2.5.1, or like '>=2.4,<2.8'."
+        raise BadInput(f"{text!r} is not a torch release.", fix)
+    return Limit(spec)
+
+
+def _variant(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9._]*", text.lower()):
+        raise BadInput(f"{text!r} is not a value for --variant.", "Write it like cu126 or cpu.")
+    return spelled_variant(text.lower())
+
+
+def _cuda(text: str) -> Version | None:
+    if not re.fullmatch(r"\d{1,2}(\.\d{1,2}){0,2}", text):
+        raise BadInput(f"{text!r} is not a value for --cuda.", "Write it like 12.4.")
+    return Version.parse(text)
+
+
+def _index(text: str) -> str:
+    return checked_address(text, "--index")
+
+
+def _companion(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    with contextlib.suppress(InvalidRequirement, SyntaxError, RecursionError):
+        requirement = Requirement(text)
+        if parse_specifier(str(requirement.specifier)) is not None:
+            return str(requirement)
+    fix = "Write it like --with torchvision, once for each package."
+    raise BadInput(f"{text!r} is not a package's name.", fix)
+
+
+class _Option(NamedTuple):
+    help: str
+    metavar: str | None = None  # a switch has none
+    read: Callable[[str], object] = str  # from the text to the request's value
+
+
+_OPTIONS = {
+    "--yes": _Option("ask nothing"),
+    "--dry-run": _Option("show what would change, and stop"),
+    "--json": _Option("print one JSON document and nothing else"),
+    "--all": _Option("builds: every build, with its reason; export: every installed package"),
+    "--upgrade": _Option("take the newest set that runs here, even if the installed one works"),
+    "--nightly": _Option("also consider PyTorch's nightly builds"),
+    "--write": _Option("put the choice into the uv, Poetry or pixi project's own file"),
+    "--deep": _Option("also test half precision, attention, torch.compile, workers, all-reduce"),
+    "--report": _Option("give Markdown to copy to a teacher or a forum"),
+    "--paste": _Option("read nvidia-smi, collect_env, pip list or a traceback", "FILE"),
+    "--here": _Option("the pasted text is from this machine: look at it too"),
+    "--try": _Option("run this Python code, and diagnose it", "CODE"),
+    "--fix": _Option("find a cure by trying other releases, show it, and install it"),
+    "--python": _Option("the environment's Python (default: the running one)", "PATH"),
+    "--snapshot": _Option(
+        "answer for that machine and install nothing; repeated or a folder: for them all", "FILE"
+    ),
+    "--torch": _Option("a release, such as 2.5.1 or '>=2.4,<2.8'", "SPEC", _release),
+    "--variant": _Option("a variant, such as cu126 or cpu", "NAME", _variant),
+    "--with": _Option("add a companion, such as torchvision; may be repeated", "NAME", _companion),
+    "--from": _Option("follow a project: its folder, its list of packages or a notebook", "PATH"),
+    "--rest": _Option("with --from: install the file's other packages too, with torch held"),
+    "--editable": _Option("with --from: install the project itself too; it runs its build code"),
+    "--allow-source": _Option(
+        "use this index, channel or wheel that a project's file names; may be repeated",
+        "ADDRESS",
+        str.strip,
+    ),
+    "--partition": _Option("use the cards of this Slurm partition, by srun", "NAME"),
+    "--cuda": _Option("the CUDA version that the driver supports", "VERSION", _cuda),
+    "--gpu": _Option("choose for a card that is not here, such as a100 or 8.0", "NAME"),
+    "--require-gpu": _Option("fail rather than take a CPU build"),
+    "--new-env": _Option("install into a new environment, with its own kernel", "PATH"),
+    "--index": _Option("the root of a PyTorch-style index, or a wheel folder", "URL", _index),
+    "--installer": _Option("pip, uv or conda (default: what manages the environment)", "NAME"),
+    "--offline": _Option("use only the cache and local wheels"),
+    "--force": _Option("install a build judged to fail, or replace a vendor's"),
+    "--plain": _Option("run just the printed command"),
+    "--no-verify": _Option("skip the smoke test"),
+    "--guard": _Option("pin torch in pip's settings, so that later installs leave it alone"),
+    "--no-guard": _Option("leave torch unpinned, for conda too, whatever a policy says"),
+    "--line": _Option("print it as one line, to hand in"),
+    "--name": _Option("whose hand-in it is", "NAME"),
+    "--lab": _Option("write a lab handout, not an onboarding notebook"),
+    "--source": _Option("gpuwizard's path, wheel or git URL, for the readers", "WHERE"),
+    "--out": _Option("where to write", "PATH"),
+    "--on": _Option("switch it on"),
+    "--off": _Option("switch it off"),
+    "kind": _Option("requirements, conda, pyproject or dockerfile", "KIND"),
+    "extension": _Option("a package's name, a folder or a git address", "SOURCE"),
+    "folder": _Option("the folder", "FOLDER"),
+    "file": _Option("the notebook to write", "FILE"),
+}
+_FOR_ARGPARSE: dict[str, dict[str, Any]] = {
+    "--snapshot": {"action": "append"},
+    "--with": {"action": "append"},
+    "--allow-source": {"action": "append"},
+    "--installer": {"choices": ("pip", "uv", "conda"), "type": str.lower},
     "kind": {"choices": ("requirements", "conda", "pyproject", "dockerfile")},
-    "extension": {"metavar": "SOURCE", "help": "a package's name, a folder or a git address"},
-    "folder": {"metavar": "FOLDER"},
-    "file": {"metavar": "FILE", "nargs": "?", "help": "the notebook to write"},
+    "file": {"nargs": "?"},
 }
 _MACHINE = "--python --snapshot"
 _WHICH_TORCH = "--torch --variant --with --require-gpu --index"
@@ -148,24 +190,22 @@ class _Parser(argparse.ArgumentParser):
         raise BadInput(f"{self.prog}: {message}.", "--help lists the options.")
 
 
-def parser_for(command: str, prog: str | None = None) -> argparse.ArgumentParser:
-    """`prog` is the name to show in help and errors, such as "%gpu_setup"."""
+def parser_for(command: str) -> argparse.ArgumentParser:
+    """Return a command's parser. It raises BadInput where argparse would exit."""
     summary, flags = COMMANDS[command]
-    parser = _Parser(
-        prog=(prog or f"gpuwizard {command}").replace("%", "%%"),
-        description=summary[0].upper() + summary[1:] + ".",
-        allow_abbrev=False,
-    )
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = _Parser(f"gpuwizard {command}", description=description, allow_abbrev=False)
     rare = parser.add_argument_group("more options") if len(flags.split()) > 10 else parser
     for flag in flags.split():
-        details = _OPTIONS[flag]
-        if details.get("metavar") in ("PATH", "FILE", "FOLDER", "WHERE"):
-            details = {"type": _path, **details}
-        is_switch = details.keys() == {"help"}
+        option = _OPTIONS[flag]
+        details: dict[str, Any] = {"metavar": option.metavar, **_FOR_ARGPARSE.get(flag, {})}
+        if not option.metavar:
+            details = {"action": "store_true"}
+        elif option.metavar in ("PATH", "FILE", "FOLDER", "WHERE"):
+            details["type"] = _path
         names = (_SHORT[flag], flag) if flag in _SHORT else (flag,)
-        (parser if flag in _COMMON.split() or not flag.startswith("-") else rare).add_argument(
-            *names, **({"action": "store_true", **details} if is_switch else details)
-        )
+        group = parser if flag in _COMMON.split() or not flag.startswith("-") else rare
+        group.add_argument(*names, help=option.help, **details)
     return parser
 
 
@@ -174,72 +214,22 @@ def parse(command: str, argv: Sequence[str]) -> argparse.Namespace:
 
 
 def request_from(arguments: argparse.Namespace) -> Request:
-    given = {name: value for name, value in vars(arguments).items() if value}
-    same = ("python", "gpu", "require_gpu", "from_file", "new_env", "index", "installer", "plain")
-    if hasattr(arguments, "python") and not given.keys() & {"python", "paste", "cell"}:
-        given["python"] = os.environ.get("GPUWIZARD_PYTHON") or None
-    if "index" in given:
-        given["index"] = checked_address(given["index"], "--index")
-    variant = _checked(given.get("variant"), r"[a-z][a-z0-9._]*", "--variant", "cu126 or cpu")
-    return Request(
-        **{name: given[name] for name in (*same, "offline", "force") if name in given},
-        snapshots=tuple(given.get("snapshot", ())),
-        torch=_release(given["torch"]) if "torch" in given else None,
-        variant=variant and spelled_variant(variant),
-        cuda=Version.parse(
-            _checked(given.get("cuda"), r"\d{1,2}(\.\d{1,2}){0,2}", "--cuda", "12.4")
-        ),
-        companions=tuple(map(_companion, given.get("companions", ()))),
-        with_rest="rest" in given,
-        editable="editable" in given,
-        approved=tuple(map(str.strip, given.get("allow_source", ()))),
-        upgrade="upgrade" in given,
-        nightly="nightly" in given,
-        write="write" in given,
-        extension=given.get("extension"),
-        code=given.get("code"),
-        here="here" in given,
-        fix="fix" in given,
-        partition=given.get("partition"),
-        verify="no_verify" not in given,
-        guard=_guard(given),
-    )
-
-
-def _guard(given: dict[str, object]) -> bool | None:
-    for one, other in (("guard", "no_guard"), ("on", "off")):
+    """Return what the arguments ask for. An empty value counts as none."""
+    given = {f"--{key.replace('_', '-')}": value for key, value in vars(arguments).items() if value}
+    for one, other in (("--guard", "--no-guard"), ("--on", "--off")):
         if one in given and other in given:
-            summary = f"--{one} and --{other.replace('_', '-')} contradict each other."
-            raise BadInput(summary, "Give one of them.")
-    if "no_guard" in given:
-        return False
-    return True if "guard" in given else None
-
-
-def _path(text: str) -> str:
-    user_path(text)  # raises BadInput
-    return text
-
-
-def _release(text: str) -> Limit:
-    if (spec := parse_release(text)) is None:
-        fix = "Write it like 2.5.1, or like '>=2.4,<2.8'."
-        raise BadInput(f"{text!r} is not a torch release.", fix)
-    return Limit(spec)
-
-
-def _checked(value: str | None, pattern: str, flag: str, example: str) -> str | None:
-    if value and not re.fullmatch(pattern, value.lower()):
-        raise BadInput(f"{value!r} is not a value for {flag}.", f"Write it like {example}.")
-    return value and value.lower()
-
-
-def _companion(text: str) -> str:
-    from packaging.requirements import InvalidRequirement, Requirement
-
-    with contextlib.suppress(InvalidRequirement, SyntaxError, RecursionError):
-        requirement = Requirement(text)
-        if parse_specifier(str(requirement.specifier)) is not None:
-            return str(requirement)
-    fix = "Write it like --with torchvision, once for each package."
-    raise BadInput(f"{text!r} is not a package's name.", fix)
+            raise BadInput(f"{one} and {other} contradict each other.", "Give one of them.")
+    values: dict[str, Any] = {"extension": given.get("--extension")}
+    if "python" in arguments and not given.keys() & {"--paste", "--cell"}:
+        values["python"] = os.environ.get("GPUWIZARD_PYTHON") or None
+    if "--no-guard" in given:
+        values["guard"] = False
+    for field in fields(Request):
+        flag = field.metadata.get("flag", "")
+        if given.get(flag) is True:
+            values[field.name] = not field.default
+        elif isinstance(given.get(flag), list):
+            values[field.name] = tuple(map(_OPTIONS[flag].read, given[flag]))
+        elif flag in given:
+            values[field.name] = _OPTIONS[flag].read(given[flag])
+    return Request(**values)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Callable
 
 from gpuwizard.choose.chooser import Chooser, resolve
 from gpuwizard.install.carry_out import plan_note, refuse_if_protected
@@ -12,45 +11,30 @@ from gpuwizard.model.plan import Choice, Offer, Plan
 from gpuwizard.model.problem import Failure, redact
 from gpuwizard.model.request import Remedy
 from gpuwizard.terminal import text as terminal
-from gpuwizard.terminal.face import Face
+from gpuwizard.terminal.face import Face, confirmed, problem_text, say
 
-Ask = Callable[[str], str]  # raises EOFError where nobody can answer
 SHOWN = 8
 
 
-def say(text: str) -> None:
-    print(terminal.harmless(text), flush=True)
-
-
-def confirmed(question: str, ask: Ask = input) -> bool:
-    try:
-        return ask(f"{question} [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        say("")
-        return False
-
-
-def with_consent(chooser: Chooser, ask: Ask = input) -> Chooser:
+def with_consent(chooser: Chooser) -> Chooser:
     """Ask about each source that a project's file names, and about a pin that it wants."""
     question = "A file of this project names {}, which could run any code here. Use it?"
     sources = chooser.target.files.unapproved
-    agreed = [
-        url for url in sources if confirmed(terminal.harmless(question.format(redact(url))), ask)
-    ]
+    agreed = [url for url in sources if confirmed(question.format(redact(url)))]
     asked = Remedy(approved=tuple(agreed)).applied_to(chooser.target.asked)
     if chooser.target.files.wants_guard and chooser.request.guard is None:
         question = "This project asks to pin torch in pip's settings, for this environment. Pin it?"
-        asked = replace(asked, guard=confirmed(question, ask) or None)
+        asked = replace(asked, guard=confirmed(question) or None)
     return chooser if asked == chooser.target.asked else chooser.asking(asked)
 
 
-def menu(chooser: Chooser, face: Face, ask: Ask = input) -> Plan | None:
+def menu(chooser: Chooser, face: Face) -> Plan | None:
     """The plan that the user agreed to, if any."""
     target = chooser.target
-    say(terminal.machine_text(target.snapshot, None if target.preview else target.environment))
+    say(terminal.target_text(target))
     choice = chooser.choice()
     for note in choice.notes:
-        say(terminal.problem_text(note, face))
+        say(problem_text(note, face))
     if choice.refusal:
         raise Failure(choice.refusal)
     assert choice.selected
@@ -65,7 +49,7 @@ def menu(chooser: Chooser, face: Face, ask: Ask = input) -> Plan | None:
             say(f"\nRecommended for that machine: {choice.selected.build}.")
         return None
     try:
-        picked = _pick(offers, ask, default=None if choice.keep else choice.selected)
+        picked = _pick(offers, default=None if choice.keep else choice.selected)
     except EOFError:
         if not choice.keep:
             line = face.line(Remedy.choosing(choice.selected.build))
@@ -76,16 +60,16 @@ def menu(chooser: Chooser, face: Face, ask: Ask = input) -> Plan | None:
     refuse_if_protected(target)
     plan = resolve(chooser, chooser.plan(picked), Job())
     for note in (plan_note(plan, chooser.command(plan)), *plan.all_notes):
-        say(terminal.problem_text(note, face))
-    return agreed(plan, ask)
+        say(problem_text(note, face))
+    return agreed(plan)
 
 
-def agreed(plan: Plan, ask: Ask = input) -> Plan | None:
+def agreed(plan: Plan) -> Plan | None:
     """The plan, if the user wants it; with --write if that is on offer and wanted too."""
-    if not confirmed("Install?", ask):
+    if not confirmed("Install?"):
         return None
     on_offer = any(note.remedy and note.remedy.write for note in plan.notes)
-    if on_offer and confirmed("Also write it into the project's file, as shown?", ask):
+    if on_offer and confirmed("Also write it into the project's file, as shown?"):
         notes = tuple(note for note in plan.notes if not (note.remedy and note.remedy.write))
         return replace(plan, request=replace(plan.request, write=True), notes=notes)
     return plan
@@ -96,10 +80,10 @@ def _shortlist(choice: Choice) -> list[Offer]:
     return [*first, *(offer for offer in choice.usable if offer not in first)][:SHOWN]
 
 
-def _pick(offers: list[Offer], ask: Ask, default: Offer | None) -> Offer | None:
+def _pick(offers: list[Offer], default: Offer | None) -> Offer | None:
     enter = "takes 1" if default else "keeps what you have"
     while offers:
-        answer = ask(f"\nWhich build? Enter {enter}, q quits: ").strip().lower()
+        answer = input(f"\nWhich build? Enter {enter}, q quits: ").strip().lower()
         if answer in ("", "q"):
             return None if answer else default
         if answer in map(str, range(1, len(offers) + 1)):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuwizard.backend.interrupted import repair
-from gpuwizard.cli import clean
+from gpuwizard.cli import upkeep
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure
 from gpuwizard.system.files import cache_folder
@@ -85,8 +85,8 @@ def test_clean_frees_a_full_disk(killed, switch, ext4_disk):
     copy.parent.mkdir(parents=True)
     copy.write_text("proxy = 'http://ann:hunter2@proxy'")
     fill(ext4_disk)
-    clean.clean(environment, desk.job)
-    assert [holding.size for holding in clean.usage(environment)] == [0, 0]
+    upkeep.free(environment, desk.job)
+    assert [holding.size for holding in upkeep.usage(environment)] == [0, 0]
     assert not copy.exists()
     assert switch.state() == switch.old
     assert ("recovered" in desk.told) == killed

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwizard.terminal.builds import builds_text
+from gpuwizard.terminal.text import builds_text
 from tests.machines import chooser, chosen, planned, snapshot_file
 from tests.standins.wheels import make_wheel, torch_wheel
 

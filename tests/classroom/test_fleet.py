@@ -12,8 +12,8 @@ from gpuwizard.model.problem import BadInput
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot_text import one_line, parse_snapshot
 from gpuwizard.terminal.arguments import parse, request_from
-from gpuwizard.terminal.builds import fleet_text
 from gpuwizard.terminal.face import Face
+from gpuwizard.terminal.text import fleet_text
 from tests.machines import snapshot_file
 
 T4, PASCAL, BLACKWELL = ("Tesla T4", "7.5"), ("GTX 1080 Ti", "6.1"), ("RTX 5090", "12.0")

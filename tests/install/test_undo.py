@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwizard.cli.clean import clean, usage
+from gpuwizard.cli.upkeep import free, usage
 from gpuwizard.install.undo import preview_undo
 from gpuwizard.model.problem import Failure
 from gpuwizard.model.snapshot import Machine
@@ -95,9 +95,9 @@ def test_clean_frees_what_it_shows_and_no_more(desk, builds):
     before, (cache, copy) = desk.state(), usage(desk.environment)
     assert cache.size > 2_400_000 and 600_000 < copy.size < 700_000
     judge_stack(desk.environment, Machine())
-    (left,) = clean(replace(desk.environment, protected="it is shared"), desk.job)
+    (left,) = free(replace(desk.environment, protected="it is shared"), desk.job)
     assert (left.folder, left.size) == (copy.folder, copy.size)
-    assert clean(desk.environment, desk.job) == ()
+    assert free(desk.environment, desk.job) == ()
     assert not [entry for entry in cache_folder().iterdir() if entry.is_dir()]
     assert [holding.size for holding in usage(desk.environment)] == [0, 0]
     assert desk.state() == before

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwizard.model.problem import Failure
-from gpuwizard.notebook.enable import enable
+from gpuwizard.cli import main
 from tests.conftest import ROOT
 from tests.notebook.kernels import kernel_packages  # noqa: F401 (a fixture)
 
@@ -16,7 +15,16 @@ def profile(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
 
 
-def test_the_magics_come_and_go_and_other_kernels_notice_nothing(venv, kernel_packages):  # noqa: F811
+@pytest.fixture
+def enable(capsys):
+    def run(off, status=0):
+        assert main(["enable", *["--off"] * off]) == status
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def test_the_magics_come_and_go_and_other_kernels_notice_nothing(enable, venv, kernel_packages):  # noqa: F811
     def ipython(line):
         command = [venv.python, "-m", "IPython", "-c", line]
         done = subprocess.run(command, capture_output=True, text=True)
@@ -31,7 +39,7 @@ def test_the_magics_come_and_go_and_other_kernels_notice_nothing(venv, kernel_pa
     assert "not found" in ipython("%gpu_setup --help")
 
 
-def test_it_may_be_repeated_either_way():
+def test_it_may_be_repeated_either_way(enable):
     assert enable(off=False) == enable(off=False)
     enable(off=True)
     assert "nothing was changed" in enable(off=True)
@@ -39,9 +47,8 @@ def test_it_may_be_repeated_either_way():
 
 
 @pytest.mark.parametrize("off", [False, True])
-def test_a_file_of_the_users_own_is_left_alone(off):
+def test_a_file_of_the_users_own_is_left_alone(enable, off):
     STARTUP.parent.mkdir(parents=True)
     STARTUP.write_text("mine = 1")
-    with pytest.raises(Failure, match="left alone"):
-        enable(off)
+    assert "left alone" in enable(off, status=1)
     assert STARTUP.read_text() == "mine = 1"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwizard.notebook.enable import enable
+from gpuwizard.cli import main
 from tests.notebook.kernels import PASCAL, put_torch
 from tests.standins.wheels import make_wheel
 
@@ -17,7 +17,7 @@ PATIENT = "import gpuwizard.doctor.examine as d; d._LOOK_LIMIT = 60\n"  # the ma
 @pytest.fixture
 def fresh(start, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    enable()
+    assert main(["enable"]) == 0
     return lambda: start(load=False)
 
 
