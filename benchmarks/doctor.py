@@ -9,7 +9,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
-from gpuwizard.diagnosis import diagnose, hint
+from gpuwizard.diagnosis.findings import diagnose, hint
 from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.model.snapshot import Snapshot
 from tests.pastes import COLLECT_ENV, PIP_LIST, SMI, TRACEBACK

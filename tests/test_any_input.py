@@ -13,7 +13,7 @@ import tomlkit
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.judge.tags import parse_wheel_name
 from gpuwizard.model.build import Settings

@@ -19,7 +19,7 @@ from gpuwizard.choose.releases import InstalledPackages
 from gpuwizard.choose.search import BuildSearch, confirmed
 from gpuwizard.choose.target import Target, backend_for, completed
 from gpuwizard.choose.write_back import about_the_project, only_writing
-from gpuwizard.diagnosis import obstacle
+from gpuwizard.diagnosis.obstacle import obstacle
 from gpuwizard.judge import known_packages
 from gpuwizard.judge.cards import main_cards, smaller_download
 from gpuwizard.judge.naming import family, is_library_of_torch, is_nvidia_package

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpuwizard.choose.target import Target
 from gpuwizard.classroom.hand_ins import HandIn
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.judge import facts
 from gpuwizard.judge.advice import with_driver_step
 from gpuwizard.judge.builds import judge_build

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Sequence
 
-from gpuwizard.diagnosis import diagnose, hint
 from gpuwizard.diagnosis.case import Interpreter, Occasion
 from gpuwizard.diagnosis.failures import failing_import
+from gpuwizard.diagnosis.findings import diagnose, hint
 from gpuwizard.diagnosis.paste import interpreter_in, is_snapshot, parse_paste
 from gpuwizard.diagnosis.privacy import shareable
 from gpuwizard.judge.cards import assume

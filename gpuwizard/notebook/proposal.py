@@ -9,7 +9,7 @@ from typing import Callable, Sequence
 
 from gpuwizard.choose.chooser import Chooser, resolve
 from gpuwizard.choose.target import Target, completed, look
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.install import guard
 from gpuwizard.install.carry_out import Outcome, change_lines, download_size, refuse_if_protected
 from gpuwizard.model.environment import Kernel

@@ -98,7 +98,7 @@ def _nodes() -> list[list[str]]:
 
 def probe_partition(partition: str, job: Job) -> list[Snapshot]:
     """One snapshot for each kind of card in the partition."""
-    from gpuwizard.diagnosis import obstacle  # every probe loads this module
+    from gpuwizard.diagnosis.obstacle import obstacle
 
     snapshots = []
     for kind, answer in ask_every_kind(partition, ["snapshot"], job):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from gpuwizard.choose.target import Target
-from gpuwizard.diagnosis import busy_cards, diagnose, failed_transport, obstacle
+from gpuwizard.diagnosis.findings import busy_cards, diagnose, failed_transport
+from gpuwizard.diagnosis.obstacle import obstacle
 from gpuwizard.judge import facts, known_packages
 from gpuwizard.judge.cards import DEVICES, main_cards, unused_amd_targets
 from gpuwizard.model.build import COMPANIONS, UNKNOWN

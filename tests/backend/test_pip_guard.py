@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuwizard.backend import pip_guard
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.model.request import NextStep, Request
 from tests.conftest import Venv

@@ -7,7 +7,7 @@ import pytest
 
 from gpuwizard.backend.failures import explain_output
 from gpuwizard.choose.target import examine
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.model.request import Request
 from gpuwizard.terminal.face import Face
 from tests.machines import chooser, planned, snapshot_file

@@ -1,6 +1,7 @@
 """Short ways to ask the doctor about a text, and the examples that its data files hold."""
 
-from gpuwizard.diagnosis import causes, hint
+from gpuwizard.diagnosis import causes
+from gpuwizard.diagnosis.findings import hint
 from gpuwizard.doctor.examine import doctor
 from gpuwizard.model.problem import BadInput
 from gpuwizard.model.request import Request

@@ -9,8 +9,9 @@ from typing import get_args
 
 import pytest
 
-from gpuwizard.diagnosis import causes, diagnose
+from gpuwizard.diagnosis import causes
 from gpuwizard.diagnosis.causes import Finder
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.transcript import split
 from gpuwizard.doctor.examine import read_paste
 from gpuwizard.model.codes import Code

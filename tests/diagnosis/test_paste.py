@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.diagnosis.privacy import shareable
 from gpuwizard.diagnosis.report import report

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.paste import parse_paste
 from gpuwizard.diagnosis.privacy import anonymous
 from gpuwizard.diagnosis.report import report

@@ -1,9 +1,12 @@
 import re
+import subprocess
+import sys
 from typing import get_args
 
 import pytest
 
-from gpuwizard.diagnosis import diagnose, obstacle
+from gpuwizard.diagnosis.findings import diagnose
+from gpuwizard.diagnosis.obstacle import obstacle
 from gpuwizard.model.codes import Code
 from gpuwizard.model.snapshot import Snapshot
 from tests.conftest import ROOT
@@ -272,6 +275,18 @@ def test_the_fix_is_for_this_system(system, words):
 def test_a_machine_with_a_working_gpu_or_none_has_no_obstacle():
     assert obstacle(HEALTHY) is None
     assert obstacle(replace(HEALTHY, container=True, **NO_GPU)) is None
+
+
+def test_a_machine_that_is_in_order_does_not_load_the_causes():
+    code = (
+        "import sys\n"
+        "import gpuwizard.choose.chooser\n"
+        "from gpuwizard.diagnosis.obstacle import obstacle\n"
+        "from gpuwizard.model.snapshot import Gpu, Machine\n"
+        "assert not obstacle(Machine(gpus=())) and not obstacle(Machine(gpus=(Gpu('nvidia'),)))\n"
+        "assert 'gpuwizard.diagnosis.causes' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_entry_that_shadows_is_named():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpuwizard.choose.target import examine
-from gpuwizard.diagnosis import diagnose
+from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.model.problem import BadInput
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot_text import LINE, one_line, parse_line, parse_snapshot

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from gpuwizard.choose.target import examine
-from gpuwizard.diagnosis import failed_transport
+from gpuwizard.diagnosis.findings import failed_transport
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput, Cancelled
 from gpuwizard.model.request import Request
