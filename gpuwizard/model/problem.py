@@ -5,6 +5,7 @@ Credentials are taken out of each as it is made.
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any, Dict, Iterable, Literal
@@ -29,7 +30,12 @@ _FOLDERS = re.compile(
     r"(https?://[^/\s]*|(?<![^\s'\"(])[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}(?=/t/))"
     r"(/[^\s'\"?#<>(),]*)"
 )
-_BEFORE_A_TOKEN = ("t", "token", "tokens")
+# Where the services that put a token into the path have it: conda's, packagecloud and Cloudsmith.
+_TOKENS_PLACE = re.compile(
+    r"/(?:t|tokens?|auth|priv)/([\w.=-]+)(?=/)"
+    r"|cloudsmith[^/]*/(?!(?:public|basic)/)([\w.=-]+)(?=/[^/]+/[^/]+/(?:python|conda|raw)\b)"
+)
+_SECRET_VARIABLE = re.compile(r"(?i)(token|secret|passw(or)?d|key)$")
 # What follows these is a digest or a commit, which is no secret: PyPI, devpi, git hosts.
 _BEFORE_A_DIGEST = re.compile(r"[0-9a-f]{2,3}|\+f|blob|commit|raw|resolve|tree|archive|download")
 HIDDEN = "****"
@@ -43,30 +49,32 @@ def redact(text: str) -> str:
 
 
 def tokens_in_path(text: str) -> list[str]:
-    """Return the folders of the addresses in `text` that look like tokens."""
-    return [token for found in _FOLDERS.finditer(text) for token in _tokens(found[2].split("/"))]
+    """Return the folders of the addresses in `text` that are tokens."""
+    return [token for address in _FOLDERS.finditer(text) for token in _tokens(address)]
 
 
 def _without_tokens(address: re.Match[str]) -> str:
+    tokens = _tokens(address)
     folders = address[2].split("/")
-    tokens = _tokens(folders)
     return address[1] + "/".join(HIDDEN if folder in tokens else folder for folder in folders)
 
 
-def _tokens(folders: list[str]) -> list[str]:
-    """Cloudsmith, Gemfury and conda put a token into the path, and only its looks tell it."""
+def _tokens(address: re.Match[str]) -> list[str]:
+    """Know a token by its place, by the variable that it came from, or else by its looks."""
+    known = [place[1] or place[2] for place in _TOKENS_PLACE.finditer(address[0])]
+    known += [os.environ[name] for name in os.environ if _SECRET_VARIABLE.search(name)]
+    folders = address[2].split("/")
     tokens = []
     for before, folder in zip(folders, folders[1:]):
-        if not re.fullmatch(r"[\w=-]{8,500}", folder):
-            continue
-        is_announced = before in _BEFORE_A_TOKEN and folder != folders[-1]
-        if is_announced or (_looks_random(folder) and not _BEFORE_A_DIGEST.fullmatch(before)):
+        if (folder and folder in known) or _looks_random(folder, before):
             tokens.append(folder)
     return tokens
 
 
-def _looks_random(word: str) -> bool:
+def _looks_random(word: str, before: str) -> bool:
     """Tell `k3Xp9QzL2mWv` from `manylinux2014`, `cu121torch2.4` and `StyleGAN2-ADA`."""
+    if not re.fullmatch(r"[\w=-]{8,500}", word) or _BEFORE_A_DIGEST.fullmatch(before):
+        return False
     if re.fullmatch(r"[0-9a-f-]{16,}|(?i:.*(token|secret)(?![a-z]).*\d.*)", word):
         return True
     for part in re.findall(r"[A-Za-z0-9]{10,}", word):

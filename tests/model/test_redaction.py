@@ -12,6 +12,9 @@ from gpuwizard.model.problem import redact
         ("https://{}@lab.test/simple", "ann:hunter2"),
         ("https://lab.test/x.whl?token={}&a=1", "hunter2"),
         ("https://lab.test/t/{}/channel", "an-easy-one"),
+        ("https://lab.test/t/{}/channel", "rose"),
+        ("https://lab.test/priv/{}/org/repo/pypi/simple", "rose"),
+        ("https://dl.cloudsmith.test/{}/org/repo/python/simple/", "sun.shine"),
         ("lab.test/t/{}/channel/linux-64", "an-easy-one"),
         ("https://dl.lab.test/{}/org/repo/python/simple/", "k3Xp9QzL2mWv7aBc"),
         ("http://127.0.0.1:8080/{}/whl", "s3cr3tT0k3n"),
@@ -27,6 +30,7 @@ def test_a_secret_is_hidden_wherever_an_address_has_it(address, secret):
 @pytest.mark.parametrize(
     "text",
     [
+        "https://dl.cloudsmith.test/public/org/repo/python/simple/",
         "/tmp/t/a_folder_of_mine/requirements.txt",
         "https://download.pytorch.org/whl/cu126/torch-2.6.0%2Bcu126-cp311-cp311-win_amd64.whl",
         f"https://files.test/packages/ab/cd/{'0a1b' * 15}/x-1.0.tar.gz",
@@ -38,6 +42,12 @@ def test_a_secret_is_hidden_wherever_an_address_has_it(address, secret):
 )
 def test_ordinary_paths_stay(text):
     assert redact(text) == text
+
+
+def test_a_token_that_came_from_a_variable_is_hidden_whatever_it_looks_like(monkeypatch):
+    monkeypatch.setenv("LAB_TOKEN", "rose")
+    monkeypatch.setenv("LAB_GROUP", "vision")
+    assert redact("https://lab.test/rose/vision/whl") == "https://lab.test/****/vision/whl"
 
 
 def test_nearly_every_random_token_is_found():
