@@ -8,7 +8,7 @@ from typing import Iterable
 
 from gpuwizard.model.codes import Code
 from gpuwizard.model.problem import Failure, Problem
-from gpuwizard.system import long_paths
+from gpuwizard.system import windows
 from gpuwizard.system.files import NO_SPACE, cache_folder
 from gpuwizard.system.resources import device, free_space, over_quota, readable_size, size_of
 
@@ -34,7 +34,7 @@ _CAUSES: tuple[tuple[str, Code, str, str], ...] = (
         r"WinError 206|Long Path support",
         "long-paths",
         "a path is longer than Windows allows",
-        long_paths.CURE,
+        windows.LONG_PATHS_FIX,
     ),
     (
         r"DO NOT MATCH THE HASHES|Hash mismatch",

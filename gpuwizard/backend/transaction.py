@@ -19,8 +19,9 @@ from gpuwizard.backend.take_back import WayBack, take_back
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.system.files import rename
-from gpuwizard.system.locks import holders, in_use, is_held, locked
+from gpuwizard.system.locks import is_held, locked
 from gpuwizard.system.resources import device
+from gpuwizard.system.windows import holders, in_use
 
 LOCKS_LOADED_FILES = sys.platform == "win32"
 PATIENCE = 30  # seconds, for a tool that has outlived a killed gpuwizard

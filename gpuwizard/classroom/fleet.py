@@ -27,7 +27,7 @@ from gpuwizard.system.files import write_whole
 from gpuwizard.system.resources import readable_size
 from gpuwizard.wheels.backend import WheelBackend
 from gpuwizard.wheels.installers.commands import requirement_for
-from gpuwizard.wheels.installers.other_platforms import download
+from gpuwizard.wheels.installers.pip import download
 from gpuwizard.wheels.local_wheels import own_wheel
 
 Key = Tuple[str, str]  # release and variant: one build, whatever the system and the Python

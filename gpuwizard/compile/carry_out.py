@@ -22,7 +22,7 @@ from gpuwizard.probe.child import try_each
 from gpuwizard.probe.python.environment import probe_environment
 from gpuwizard.probe.stack import judge_stack
 from gpuwizard.wheels.backend import WheelBackend
-from gpuwizard.wheels.incoming_wheel import package_at
+from gpuwizard.wheels.cache import package_at
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Connections:
                 self._changed.notify_all()
             self._open += 1
         try:
+            check()
             yield
         finally:
             with self._changed:

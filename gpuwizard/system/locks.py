@@ -1,12 +1,11 @@
-"""Our own locks, which die with their process, and Windows' locks on loaded libraries."""
+"""Locks between our own processes. Each dies with its process."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from pathlib import Path
-from typing import Callable, Collection, ContextManager, Iterable, Iterator
+from typing import Callable, ContextManager, Iterator
 
 from gpuwizard.model.job import Job
 
@@ -58,29 +57,3 @@ def is_held(path: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError) or sys.platform == "win32"
     return False
-
-
-def in_use(files: Iterable[Path]) -> list[Path]:
-    """The writable files that cannot be opened for writing, as a loaded DLL cannot."""
-    busy = []
-    for file in files:
-        try:
-            file.open("r+b").close()
-        except OSError:
-            busy += [file] if os.access(file, os.W_OK) else []
-    return busy
-
-
-def holders(files: Collection[Path]) -> list[str]:
-    """The processes that have loaded any of `files`, as far as we may look."""
-    try:
-        import psutil  # type: ignore[import-untyped, unused-ignore]
-    except ImportError:  # it comes with ipykernel 6.9.2 and later
-        return []
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError, AttributeError):  # macOS has no such maps
-            if any(Path(mapped.path) in files for mapped in process.memory_maps()):
-                ours = process.pid == os.getpid()
-                found.append("this kernel" if ours else f"{process.name()} (process {process.pid})")
-    return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import shlex
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from typing import IO, Callable, Iterator, Mapping, Sequence, Union
 
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure, Problem, redact
-from gpuwizard.system import shells
+from gpuwizard.system import windows
 
 Command = Sequence[Union[str, Path]]
 Variables = Mapping[str, Union[str, None]]  # added to ours; None removes one
@@ -43,7 +44,11 @@ class Result:
 
 def show(command: Command, variables: Mapping[str, str] | None = None) -> str:
     """The command as one would type it here, without the credentials in its words."""
-    return shells.line([redact(str(word)) for word in command], variables or {})
+    words, variables = [redact(str(word)) for word in command], variables or {}
+    if sys.platform == "win32":
+        return windows.command_line(words, variables, windows.was_started_from_cmd())
+    settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    return " ".join([*settings, *map(shlex.quote, words)])
 
 
 def start(

@@ -43,6 +43,11 @@ class Listing:
     dist_info: str
     metadata: bytes
 
+    @property
+    def size(self) -> int:
+        """The bytes of its files, once unpacked."""
+        return sum(member.file_size for member in self.members)
+
 
 def escapes(path: str) -> bool:
     """Whether `path`, joined to a folder, could lead out of it on any system."""

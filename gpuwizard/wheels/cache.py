@@ -11,22 +11,57 @@ import ctypes
 import html
 import io
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 from typing import Collection, ContextManager
+from urllib.parse import urldefrag
 
+from gpuwizard.backend.failures import CannotStage
+from gpuwizard.judge.tags import file_name, parse_wheel_name
+from gpuwizard.model.build import Package
 from gpuwizard.model.job import Job
-from gpuwizard.system.files import cache_folder, write_whole
+from gpuwizard.system.addresses import local_path, without_credentials
+from gpuwizard.system.files import cache_folder, digest, write_whole
 from gpuwizard.system.locks import in_turn
 from gpuwizard.system.resources import size_of
 
 LIMIT = 12_000_000_000  # one CUDA stack, packed and unpacked, is 8.5 GB
+KEY = 20  # characters of a folder's name; Windows allows a path 259, and torch's own take 170
 _FICLONE = 0x40049409  # from linux/fs.h
 
 
 def folder() -> Path:
     return cache_folder("wheels-1").absolute()
+
+
+def package_at(link: str) -> Package:
+    """The wheel behind a resolver's link, which may end in its hash."""
+    url, fragment = urldefrag(without_credentials(link))
+    if not (wheel := parse_wheel_name(url)):
+        raise CannotStage(f"{file_name(url)} does not have a standard name")
+    stated = re.search(r"sha256=(\w+)", fragment)
+    return Package(wheel.name, wheel.version, url, "", sha256=stated[1] if stated else None)
+
+
+def entry_of(package: Package) -> Path:
+    """Return a wheel's folder, named by its hash or else by where it lies."""
+    if re.fullmatch(r"[0-9a-fA-F]{64}", package.sha256 or ""):
+        return folder() / str(package.sha256).lower()[:KEY]
+    path = local_path(package.url)
+    return folder() / digest(f"{package.url} {stamp(str(path)) if path else ''}")[:KEY]
+
+
+def is_at_hand(package: Package) -> bool:
+    """Tell whether a wheel is a file on this machine, or has been downloaded."""
+    return bool(local_path(package.url)) or is_whole(entry_of(package) / file_name(package.url))
+
+
+def stamp(path: str) -> list[int]:
+    """Return what changes when a file does."""
+    status = os.stat(path)  # noqa: PTH116  # a Path for each of 20,000 files would triple the time
+    return [status.st_size, status.st_mode, status.st_mtime_ns]
 
 
 def page() -> Path:

@@ -4,65 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
-import re
 import shutil
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, TypeVar
-from urllib.parse import urldefrag
 
-from gpuwizard.backend.failures import CannotStage, require_space
+from gpuwizard.backend.failures import require_space
 from gpuwizard.backend.inventory import describe
-from gpuwizard.judge.tags import file_name, parse_wheel_name
+from gpuwizard.judge.tags import file_name
 from gpuwizard.model.build import Package
 from gpuwizard.model.environment import Distribution
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Cancelled, Failure, Problem
 from gpuwizard.system import threads
-from gpuwizard.system.addresses import local_path, without_credentials
-from gpuwizard.system.download import SEGMENT, Corrupt, Download, Meter
-from gpuwizard.system.files import digest, write_whole
+from gpuwizard.system.download import SEGMENT, Corrupt, Count, Download, Meter
+from gpuwizard.system.files import write_whole
 from gpuwizard.system.http import Session
 from gpuwizard.wheels import archive, cache
 from gpuwizard.wheels.archive import Listing
-
-KEY = 20  # characters of a folder's name; Windows allows a path 259, and torch's own take 170
+from gpuwizard.wheels.installers.base import NeedsDownload
 
 T = TypeVar("T")
-Count = Callable[[int], None]
 Manifest = Dict[str, List[int]]  # each unpacked file's size, mode and time of change
-
-
-def package_at(link: str) -> Package:
-    """The wheel behind a resolver's link, which may end in its hash."""
-    url, fragment = urldefrag(without_credentials(link))
-    if not (wheel := parse_wheel_name(url)):
-        raise CannotStage(f"{file_name(url)} does not have a standard name")
-    stated = re.search(r"sha256=(\w+)", fragment)
-    return Package(wheel.name, wheel.version, url, "", sha256=stated[1] if stated else None)
-
-
-def is_at_hand(package: Package) -> bool:
-    """It is a file on this machine, or has been downloaded."""
-    return bool(local_path(package.url)) or cache.is_whole(
-        cache.folder() / _key(package) / file_name(package.url)
-    )
 
 
 class IncomingWheel:
     def __init__(
-        self, package: Package, session: Session, job: Job, listing: archive.Listing | None = None
+        self, package: Package, session: Session, job: Job, listing: Listing | None = None
     ) -> None:
         """A `listing` that was read for the plan is not fetched again."""
         self.package, self._session, self._job = package, session, job
         self.name, self.filename = package.name, file_name(package.url)
-        self.entry = cache.folder() / _key(package)
+        self.entry = cache.entry_of(package)
         self._begin()
         if threads.unless_cancelled(self.download.is_outdated, job):
             shutil.rmtree(self.entry, ignore_errors=True)
             self._begin()
-        self._listing: archive.Listing | None = listing
+        self._listing: Listing | None = listing
 
     def _begin(self) -> None:
         cache.mark_used(self.entry)
@@ -72,7 +50,7 @@ class IncomingWheel:
         self._listing = None
 
     @property
-    def listing(self) -> archive.Listing:
+    def listing(self) -> Listing:
         return self._listing or threads.unless_cancelled(
             lambda: self._twice(self._read_listing), self._job
         )
@@ -94,9 +72,9 @@ class IncomingWheel:
         """
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             files: Manifest = json.loads((home / "unpacked.json").read_bytes())["files"]
-            same_umask = _stamp(f"{home}/unpacked.json")[1] == _mode_of_new_file(home)
+            same_umask = cache.stamp(f"{home}/unpacked.json")[1] == _mode_of_new_file(home)
             if same_umask and all(
-                _stamp(f"{home}/unpacked/{name}") == files[name] for name in files
+                cache.stamp(f"{home}/unpacked/{name}") == files[name] for name in files
             ):
                 return files
         return None
@@ -113,7 +91,7 @@ class IncomingWheel:
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-            files = {m.filename: _stamp(f"{folder}/{m.filename}") for m in listing.members}
+            files = {m.filename: cache.stamp(f"{folder}/{m.filename}") for m in listing.members}
             write_whole(home / "unpacked.json", json.dumps({"format": 1, "files": files}))
             return files
 
@@ -135,7 +113,7 @@ class IncomingWheel:
         self._begin()
         self._listing = listing
 
-    def _read_listing(self) -> archive.Listing:
+    def _read_listing(self) -> Listing:
         if not self._listing:
             if self.download.all_or_nothing:
                 missing, size = self.download.missing, self.download.size
@@ -146,7 +124,7 @@ class IncomingWheel:
         return self._listing
 
     def _extract_while_downloading(
-        self, listing: archive.Listing, folder: Path, fetched: Count, written: Count
+        self, listing: Listing, folder: Path, fetched: Count, written: Count
     ) -> None:
         download = self.download
         with _running(download, fetched) as outcome:
@@ -189,28 +167,12 @@ def _running(download: Download, meter: Count) -> Iterator[Future[None]]:
         wait([outcome], 0.5)  # and no longer, since its connection may have stalled
 
 
-def _key(package: Package) -> str:
-    if re.fullmatch(r"[0-9a-fA-F]{64}", package.sha256 or ""):
-        return str(package.sha256).lower()[:KEY]
-    path = local_path(package.url)
-    return digest(f"{package.url} {_stamp(str(path)) if path else ''}")[:KEY]
-
-
-def _stamp(path: str) -> list[int]:
-    status = os.stat(path)  # noqa: PTH116  # a Path for each of 20,000 files would triple the time
-    return [status.st_size, status.st_mode, status.st_mtime_ns]
-
-
 def _mode_of_new_file(folder: Path) -> int:
     """Python can read the umask only by changing it, which would reach the kernel's threads."""
     probe = folder / "umask"
     probe.unlink(missing_ok=True)
     probe.touch()
     return probe.stat().st_mode
-
-
-class NeedsDownload(Exception):
-    """A wheel cannot be looked into without fetching all of it. The argument says why."""
 
 
 class Preview(IncomingWheel):

@@ -26,7 +26,7 @@ from gpuwizard.probe.python.records import record_hash
 from gpuwizard.system.addresses import anonymous
 from gpuwizard.system.files import digest, rename
 from gpuwizard.wheels import cache
-from gpuwizard.wheels.incoming_wheel import KEY, package_at
+from gpuwizard.wheels.cache import KEY, package_at
 
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: gpuwizard\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _THE_INSTALLERS_OWN = ("RECORD", "INSTALLER", "REQUESTED", "uv_cache.json", "uv_build.json")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Callable, Iterable, Mapping, Protocol, Sequence
+from typing import Callable, Iterable, Mapping, Sequence
 
 from gpuwizard.backend import inventory
 from gpuwizard.backend.failures import CannotStage, explain_os_error
@@ -29,7 +29,8 @@ from gpuwizard.system.http import Session
 from gpuwizard.wheels import cache, libraries, staging
 from gpuwizard.wheels.archive import Listing
 from gpuwizard.wheels.hashes import check_archive, check_hashes
-from gpuwizard.wheels.incoming_wheel import IncomingWheel, NeedsDownload, Preview, package_at
+from gpuwizard.wheels.incoming_wheel import IncomingWheel, Preview
+from gpuwizard.wheels.installers.base import NeedsDownload, WheelInstaller
 from gpuwizard.wheels.local_wheels import (
     SourcePackage,
     build,
@@ -41,35 +42,6 @@ from gpuwizard.wheels.local_wheels import (
 READERS = 8
 _UNBUILT = "{} is built from source once you agree, which runs its code"
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$")
-
-
-class Supplier(Protocol):
-    """What a resolver may ask of us while it works."""
-
-    may_build: bool
-
-    def stub_for(self, link: str) -> Path:
-        """Return a wheel with only the metadata of the one at `link`."""
-
-    def wheel_from(self, source: SourcePackage, plan: Plan) -> Path:
-        """Return the wheel built from `source` or, until the user has agreed, an empty one."""
-
-
-class Resolver(Protocol):
-    name: str
-    environment: Environment
-
-    def settings(self) -> Settings: ...
-
-    def resolve(
-        self, plan: Plan, stubs: Sequence[str], supplier: Supplier, job: Job, elsewhere: bool
-    ) -> list[str]: ...
-
-    def locate(
-        self, plan: Plan, pins: Sequence[str], supplier: Supplier, job: Job
-    ) -> list[str]: ...
-
-    def install_under(self, prefix: Path, words: Sequence[str], plan: Plan, job: Job) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -92,7 +64,7 @@ def findings_of(plan: Plan, environment: Environment) -> Findings | None:
 
 
 def resolve(
-    resolver: Resolver,
+    installer: WheelInstaller,
     plan: Plan,
     destination: Environment,
     job: Job,
@@ -105,13 +77,13 @@ def resolve(
     plan, state = replace(plan, held=()), _state(destination)
     plain = "--plain is set" if plan.request.plain else None
     if may_download and not plain:
-        plan = _with_project(resolver, plan, job)
+        plan = _with_project(installer, plan, job)
     try:
-        with cache.lock(job), session_for(plan, resolver.settings()) as session:
-            job.step(f"Asking {resolver.name} what is needed")
+        with cache.lock(job), session_for(plan, installer.settings()) as session:
+            job.step(f"Asking {installer.name} what is needed")
             # The plain command does its own downloads, so ours would be wasted.
             downloads = may_download and not plain
-            inquiry = _Inquiry(resolver, destination, session, job, downloads, refuse_namesakes)
+            inquiry = _Inquiry(installer, destination, session, job, downloads, refuse_namesakes)
             return inquiry.resolved(plan, state, plain)
     except NeedsDownload as why:
         resolution = not_checked(plan, str(why))
@@ -146,16 +118,16 @@ def _offering_sources(failure: Failure, plan: Plan) -> Failure:
     return Failure(replace(failure.problem, fix=fix, remedy=offer.remedy))
 
 
-def _with_project(resolver: Resolver, plan: Plan, job: Job) -> Plan:
+def _with_project(installer: WheelInstaller, plan: Plan, job: Job) -> Plan:
     """Add the wheel of the project that --editable installs. This runs its build code."""
     project = plan.editable
     if not project or any(package.source == str(project) for package in plan.packages):
         return plan
     job.step(f"Building the project in {project}")
     install = partial(
-        resolver.install_under, words=["-e", str(project.absolute())], plan=plan, job=job
+        installer.install_under, words=["-e", str(project.absolute())], plan=plan, job=job
     )
-    wheel = editable_wheel(project, resolver.environment, install)
+    wheel = editable_wheel(project, installer.environment, install)
     return replace(plan, companions=(*plan.companions, wheel))
 
 
@@ -180,7 +152,7 @@ class _Inquiry:
 
     def __init__(
         self,
-        resolver: Resolver,
+        installer: WheelInstaller,
         destination: Environment,
         session: Session,
         job: Job,
@@ -188,9 +160,9 @@ class _Inquiry:
         refuse_namesakes: Callable[[Sequence[str]], None],
     ) -> None:
         self._refuse_namesakes = refuse_namesakes
-        self.resolver, self.destination, self.job = resolver, destination, job
-        self.elsewhere = destination.prefix != resolver.environment.prefix
-        self.layout = Layout.of(resolver.environment)
+        self.installer, self.destination, self.job = installer, destination, job
+        self.elsewhere = destination.prefix != installer.environment.prefix
+        self.layout = Layout.of(installer.environment)
         self.inside = [] if self.elsewhere else inventory.installed(self.layout)
         outside = (
             found
@@ -211,6 +183,31 @@ class _Inquiry:
         with torch.head_start() if torch else contextlib.nullcontext():
             plan, wheels = self._breaking_least(plan, self._wheels_for(plan))
         self._refuse_namesakes([wheel.name for wheel in wheels if wheel.name not in self._own])
+        unbuilt, unchecked = self._checked(plan, wheels)
+        plain = plain or self._obstacle(wheels)
+        spare: set[str] = set()
+        if not (plain or self.elsewhere):
+            wheels += self._repairs(plan, wheels)
+            spare = self._spare(plan, wheels)
+        notes = [*unchecked, *(each.warning for each in self._breaks(wheels, spare))]
+        listings = {wheel.package: wheel.listing for wheel in wheels}
+        if plain:
+            notes.append(not_staged(plain, self.destination))
+        else:
+            notes += self._clashes(wheels, spare)
+        findings = None
+        is_complete = self.may_build or not unchecked
+        if is_complete and not self.elsewhere and all(each.members for each in listings.values()):
+            findings = Findings(state, None if plain else listings, frozenset(spare))
+        download = sum(missing.get(wheel, wheel.download.missing) for wheel in wheels)
+        real = tuple(wheel.package for wheel in wheels if wheel not in unbuilt)
+        changes = self._changes(wheels, spare)
+        return replace(plan, resolution=Resolution(changes, download, tuple(notes), findings, real))
+
+    def _checked(
+        self, plan: Plan, wheels: Sequence[IncomingWheel]
+    ) -> tuple[list[IncomingWheel], list[Problem]]:
+        """Check the hashes. Return the wheels that only stand in, and all that was not checked."""
         made = {path.as_uri() for path in self._built.values()}
         unchecked = check_hashes(plan, wheels, self.may_build, checked=made)
         unbuilt = [wheel for wheel in wheels if wheel.package.url in made and _is_empty(wheel)]
@@ -222,29 +219,10 @@ class _Inquiry:
         if plan.editable and not self.may_build:
             summary = "Not checked: what the project itself needs, which only its build code tells."
             unchecked.append(Problem("not-checked", summary, "", "note"))
-        plain = plain or self._obstacle(wheels)
-        spare: set[str] = set()
-        if not (plain or self.elsewhere):
-            wheels += self._repairs(plan, wheels)
-            spare = self._spare(wheels) if plan.torch else set()
-            spare |= self.installed.keys() & set(plan.remove)
-        notes = [*unchecked, *(each.warning for each in self._breaks(wheels, spare))]
-        notes += [not_staged(plain, self.destination)] if plain else self._clashes(wheels, spare)
-        listings = {wheel.package: wheel.listing for wheel in wheels}
-        findings = Findings(state, None if plain else listings, frozenset(spare))
-        reusable = not self.elsewhere and all(listing.members for listing in listings.values())
-        reusable = reusable and (self.may_build or not unchecked)
-        resolution = Resolution(
-            self._changes(wheels, spare),
-            sum(missing.get(wheel, wheel.download.missing) for wheel in wheels),
-            tuple(notes),
-            findings if reusable else None,
-            tuple(wheel.package for wheel in wheels if wheel not in unbuilt),
-        )
-        return replace(plan, resolution=resolution)
+        return unbuilt, unchecked
 
     def _wheel_at(self, link: str) -> IncomingWheel:
-        package = package_at(link)
+        package = cache.package_at(link)
         if package.name not in self._own and package not in self._seen:
             self._seen[package] = self._new(package)
         return self._own.get(package.name) or self._seen[package]
@@ -255,7 +233,7 @@ class _Inquiry:
     def wheel_from(self, source: SourcePackage, plan: Plan) -> Path:
         if source in self._built:
             return self._built[source]
-        environment = self.resolver.environment
+        environment = self.installer.environment
         if source.link:
             check_archive(plan, source)
         if earlier := None if self.elsewhere else built_earlier(source, environment):
@@ -264,7 +242,7 @@ class _Inquiry:
             self._refuse_namesakes([source.name])
             self.job.step(f"Building {source.name} from source")
             words = [source.requirement]
-            install = partial(self.resolver.install_under, words=words, plan=plan, job=self.job)
+            install = partial(self.installer.install_under, words=words, plan=plan, job=self.job)
             wheel = build(source, environment, install)
         elif source.version:
             wheel = stand_in(source)
@@ -280,7 +258,7 @@ class _Inquiry:
         stubs = [str(wheel.stub()) for wheel in own]
         if not (stubs or plan.extras):
             return []
-        links = self.resolver.resolve(plan, stubs, self, self.job, self.elsewhere)
+        links = self.installer.resolve(plan, stubs, self, self.job, self.elsewhere)
         wheels = _read([*own, *map(self._wheel_at, links)])
         return self._not_there_yet(plan, wheels) if self.elsewhere else wheels
 
@@ -330,7 +308,7 @@ class _Inquiry:
         try:
             if not self.elsewhere:
                 check_possible(self.layout, [wheel.name for wheel in wheels])
-                staging.check_paths(wheels, self.layout, self.resolver.name)
+                staging.check_paths(wheels, self.layout, self.installer.name)
         except CannotStage as why:
             return str(why)
         return None
@@ -341,16 +319,20 @@ class _Inquiry:
         wanted = set(plan.reinstall) - {wheel.name for wheel in wheels}
         damaged += [found for found in self.inside if found.name in wanted]
         pins = [exactly(library.name, library.version) for library in damaged]
-        links = self.resolver.locate(plan, pins, self, self.job) if pins else []
+        links = self.installer.locate(plan, pins, self, self.job) if pins else []
         return _read(map(self._wheel_at, links))
 
     def _paths(self, wheels: Sequence[IncomingWheel]) -> set[str]:
         site = self.layout.relative(self.layout.scheme["platlib"])
         return {f"{site}/{member.filename}" for wheel in wheels for member in wheel.listing.members}
 
-    def _spare(self, wheels: Sequence[IncomingWheel]) -> set[str]:
-        arriving = [wheel.distribution() for wheel in wheels]
-        return libraries.unneeded(self.inside, arriving, self._paths(wheels), self.layout)
+    def _spare(self, plan: Plan, wheels: Sequence[IncomingWheel]) -> set[str]:
+        """Return what goes: what the plan removes, and the libraries that nothing will need."""
+        spare = self.installed.keys() & set(plan.remove)
+        if plan.torch:
+            arriving = [wheel.distribution() for wheel in wheels]
+            spare |= libraries.unneeded(self.inside, arriving, self._paths(wheels), self.layout)
+        return spare
 
     def _clashes(self, wheels: Sequence[IncomingWheel], spare: set[str]) -> list[Problem]:
         going, paths = spare | {wheel.name for wheel in wheels}, self._paths(wheels)

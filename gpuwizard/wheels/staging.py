@@ -28,11 +28,11 @@ from gpuwizard.backend.transaction import check_within_reach
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.probe.python.records import record_hash
-from gpuwizard.system import long_paths, process
+from gpuwizard.system import process, windows
 from gpuwizard.system.download import Meter
 from gpuwizard.system.files import write_whole
-from gpuwizard.system.long_paths import is_too_long
-from gpuwizard.system.resources import device, readable_size
+from gpuwizard.system.resources import device, processors, readable_size
+from gpuwizard.system.windows import is_too_long
 from gpuwizard.wheels import cache
 from gpuwizard.wheels.archive import create, escapes, refusal
 from gpuwizard.wheels.incoming_wheel import IncomingWheel, Manifest
@@ -51,15 +51,15 @@ def check_paths(wheels: Sequence[IncomingWheel], layout: Layout, tool: str) -> N
         if tool == "pip" and is_too_long(path := site / _longest_name(wheel)):
             summary = (
                 f"{wheel.name} does not fit into this environment: one of its paths would have "
-                f"{len(str(path))} characters, and Windows allows {long_paths.LIMIT}."
+                f"{len(str(path))} characters, and Windows allows {windows.LONGEST_PATH}."
             )
-            raise Failure(Problem("long-paths", summary, long_paths.CURE))
+            raise Failure(Problem("long-paths", summary, windows.LONG_PATHS_FIX))
     staged = layout.pending / "1" / "new" / layout.relative(site)
     for wheel in wheels:
         folders = (_home(wheel, layout) / "unpacked", staged)
         if any(is_too_long(folder / _longest_name(wheel)) for folder in folders):
             why = "the paths of our copies would be too long while Windows has long paths off"
-            raise CannotStage(f"{why}. {long_paths.SWITCH_ON}")
+            raise CannotStage(f"{why}. {windows.ALLOW_LONG_PATHS}")
 
 
 def _longest_name(wheel: IncomingWheel) -> str:
@@ -81,22 +81,11 @@ def gather(
     homes = {wheel: _home(wheel, layout) for wheel in wheels}
     ready = {wheel: wheel.manifest(homes[wheel]) for wheel in wheels}
     cold = [wheel for wheel in wheels if not ready[wheel]]
-    sizes = {wheel: sum(m.file_size for m in wheel.listing.members) for wheel in wheels}
-    missing = sum(wheel.download.missing for wheel in cold)
     needs = [(wheel.entry.parent, wheel.download.missing) for wheel in cold]
-    needs += [
-        (layout.root, _space(wheel, homes[wheel], wheel in cold, by_clone)) for wheel in wheels
-    ]
+    for wheel in wheels:
+        needs.append((layout.root, _space(wheel, homes[wheel], wheel in cold, by_clone)))
     require_space(needs, layout.undo)
-
-    unmetered = Meter(Job(), 0)
-    if missing:
-        total = sum(wheel.download.size for wheel in cold if not wheel.download.local)
-        job.step(f"Downloading {readable_size(missing)}")
-        fetched, written = Meter(job, total, total - missing), unmetered
-    else:
-        job.step("Unpacking")
-        fetched, written = unmetered, Meter(job, sum(sizes[wheel] for wheel in cold))
+    fetched, written = _meters(cold, job)
 
     def bring(wheel: IncomingWheel) -> None:
         files = ready[wheel] or wheel.unpack(homes[wheel], fetched, written)
@@ -106,10 +95,10 @@ def gather(
         if wheel.name in IMPORTED_FIRST:
             _stage_bytecode(homes[wheel] / "unpacked", swap, job)
 
-    # The most work first, so that no thread is left alone with it at the end.
-    work = {wheel: sizes[wheel] + WORK_PER_FILE * len(wheel.listing.members) for wheel in wheels}
-    order = sorted(wheels, key=work.__getitem__, reverse=True)
-    threads = DOWNLOADS if missing else min((os.cpu_count() or 1) + 1, 8)  # one may wait for disk
+    order = sorted(wheels, key=_work, reverse=True)  # so that none is left alone with the most
+    threads = min(processors(), 8)
+    if any(wheel.download.missing for wheel in cold):
+        threads = DOWNLOADS
     with ThreadPoolExecutor(threads) as pool:
         tasks = [pool.submit(bring, wheel) for wheel in order]
         try:
@@ -122,10 +111,25 @@ def gather(
             raise
 
 
+def _meters(cold: Sequence[IncomingWheel], job: Job) -> tuple[Meter, Meter]:
+    """Announce the step, and return the meters of bytes fetched and written. One is shown."""
+    hidden = Meter(Job(), 0)
+    if missing := sum(wheel.download.missing for wheel in cold):
+        total = sum(wheel.download.size for wheel in cold if not wheel.download.local)
+        job.step(f"Downloading {readable_size(missing)}")
+        return Meter(job, total, total - missing), hidden
+    job.step("Unpacking")
+    return hidden, Meter(job, sum(wheel.listing.size for wheel in cold))
+
+
+def _work(wheel: IncomingWheel) -> int:
+    return wheel.listing.size + WORK_PER_FILE * len(wheel.listing.members)
+
+
 def _space(wheel: IncomingWheel, home: Path, is_cold: bool, by_clone: bool) -> int:
     """Return what it takes on the environment's disk, its download aside."""
     members = wheel.listing.members
-    size = sum(member.file_size + PER_FILE for member in members)
+    size = wheel.listing.size + PER_FILE * len(members)
     if is_cold:
         return size
     # Its largest file tells whether another environment has the links, so that it is copied.

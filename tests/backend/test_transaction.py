@@ -26,7 +26,7 @@ from gpuwizard.install.undo import preview_undo, undo
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure
 from gpuwizard.model.request import Request
-from gpuwizard.system.locks import holders
+from gpuwizard.system.windows import holders
 from gpuwizard.wheels import cache
 from tests.standins.faults import in_child, killed_at, killed_when
 from tests.standins.installs import Desk

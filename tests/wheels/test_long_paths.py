@@ -4,17 +4,17 @@ import pytest
 
 from gpuwizard.backend.failures import explain_output
 from gpuwizard.model.problem import Failure
-from gpuwizard.system import long_paths
+from gpuwizard.system import windows
 from tests.standins.installs import Desk, served
 
 
 @pytest.fixture
 def torch_with_room(venv, index, monkeypatch):
     """Makes a torch whose longest path, once installed, leaves that many characters."""
-    monkeypatch.setattr(long_paths, "_is_limited", lambda: True)
+    monkeypatch.setattr(windows, "_is_limited", lambda: True)
 
     def make(room):
-        name = "torch/".ljust(long_paths.LIMIT - len(f"{venv.site}/") - room, "x")
+        name = "torch/".ljust(windows.LONGEST_PATH - len(f"{venv.site}/") - room, "x")
         return served(index, index.add_torch("2.14.1", "cpu", files={name: ""}))
 
     return make

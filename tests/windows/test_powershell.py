@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpuwizard.system.shells import windows_line
+from gpuwizard.system.windows import command_line
 from tests.conftest import OUTSIDE
 from tests.standins.conda import program
 
@@ -45,11 +45,11 @@ def echoing(program):
 
 def test_every_word_arrives_as_it_was(powershell, tmp_path):
     pythons = [echoing(tmp_path / folder / "python") for folder in FOLDERS]
-    lines = [windows_line([python, python, *WORDS], {}, for_cmd=False) for python in pythons]
+    lines = [command_line([python, python, *WORDS], {}, for_cmd=False) for python in pythons]
     assert powershell(lines) == [[python, *WORDS] for python in pythons]
 
 
 def test_a_command_with_a_variable_reaches_cmd_whole(powershell, tmp_path):
-    line = windows_line([r"C:\Zoë O'Neil\python.exe", "numpy<2"], {"A": " "}, for_cmd=False)
+    line = command_line([r"C:\Zoë O'Neil\python.exe", "numpy<2"], {"A": " "}, for_cmd=False)
     for_cmd = 'set A= && "C:\\Zoë O\'Neil\\python.exe" "numpy<2"'
     assert powershell([line.replace("cmd", echoing(tmp_path / "cmd"), 1)]) == [["/c", for_cmd]]

@@ -8,7 +8,7 @@ import sys
 import pytest
 from jupyter_client import KernelManager
 
-from gpuwizard.system.shells import windows_line
+from gpuwizard.system.windows import command_line
 from tests.conftest import OUTSIDE
 from tests.notebook.kernels import PASCAL
 from tests.notebook.page import Page
@@ -151,7 +151,7 @@ def test_a_printed_command_runs_in_cmd(windows, python, variables):
     (windows.drive / "say.py").write_text(
         "import json, os, sys; print(json.dumps([os.getenv('PIP_CONSTRAINT'), *sys.argv[1:]]))"
     )
-    line = windows_line([python, r"C:\say.py", *words], variables, for_cmd=True)
+    line = command_line([python, r"C:\say.py", *words], variables, for_cmd=True)
     typed = f"import subprocess; subprocess.run({line!r}, shell=True)"
     said = windows.run(python, "-c", typed)
     assert json.loads(said.stdout) == [variables.get("PIP_CONSTRAINT"), *words]

@@ -34,6 +34,7 @@ from gpuwizard.model.request import Limit
 from gpuwizard.model.snapshot import Machine
 from gpuwizard.model.versions import Version
 from gpuwizard.system import threads
+from gpuwizard.wheels import cache
 from gpuwizard.wheels.index import contents
 from gpuwizard.wheels.index.contents import METADATA, Contents, HostDown, OutOfReach
 from gpuwizard.wheels.index.pages import requirements_on_index
@@ -67,9 +68,7 @@ class WheelCatalog:
         return read_constraints(self.sources.session.settings.constraints, self.machine)
 
     def is_at_hand(self, package: Package) -> bool:
-        from gpuwizard.wheels.incoming_wheel import is_at_hand
-
-        return is_at_hand(package)
+        return cache.is_at_hand(package)
 
     def builds(self, beside: Iterable[str] = ()) -> list[Build]:
         for project in ("torch", *beside):

@@ -5,24 +5,44 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING, Protocol, Sequence
 
 from gpuwizard.backend.failures import explain_output
+from gpuwizard.judge.tags import markers
 from gpuwizard.model.build import Settings
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import Plan
 from gpuwizard.model.problem import Failure
 from gpuwizard.model.request import Request
-from gpuwizard.model.versions import exactly
+from gpuwizard.model.snapshot import Machine
+from gpuwizard.model.versions import Version, exactly
 from gpuwizard.system import process
 from gpuwizard.wheels.installers.commands import Call, requirement_for
 
 if TYPE_CHECKING:
-    from gpuwizard.wheels.resolving import Supplier
+    from gpuwizard.wheels.local_wheels import SourcePackage
 
 # An index may want a login that no keyring has. pip goes on after an empty name, and fails at none.
 NO_LOGIN = "\n" * 4096
+# Where a snapshot does not tell: the oldest that torch's own wheels of today run on.
+USUAL_GLIBC, USUAL_MACOS = Version("2.28"), Version("14.0")
+
+
+class NeedsDownload(Exception):
+    """What is needed cannot be told without a whole download or a build. The argument says why."""
+
+
+class Supplier(Protocol):
+    """What a resolver may ask of us while it works."""
+
+    may_build: bool
+
+    def stub_for(self, link: str) -> Path:
+        """Return a wheel with only the metadata of the one at `link`."""
+
+    def wheel_from(self, source: SourcePackage, plan: Plan) -> Path:
+        """Return the wheel built from `source` or, until the user has agreed, an empty one."""
 
 
 class WheelInstaller(ABC):
@@ -126,6 +146,12 @@ class WheelInstaller(ABC):
         return replace(
             settings, keyring_python=str(self.environment.python) if has_keyring else None
         )
+
+    def _is_like(self, machine: Machine) -> bool:
+        """Tell whether `machine` takes the same wheels as this environment."""
+        there, here = markers(machine), self.environment.markers
+        names = ("sys_platform", "platform_machine", "python_version")
+        return all(there.get(name) == here.get(name) for name in names)
 
     def _call(self, verb: str, *words: str) -> Call:
         return self._call_in(self.environment, verb, *words)

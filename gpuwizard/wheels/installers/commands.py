@@ -122,41 +122,46 @@ def with_rules(settings: Settings, rules: Rules) -> Settings:
 
 
 def sources_for(plan: Plan, settings: Settings) -> PlanSources:
+    """Return where the installer must look, leaving out what is down or, offline, remote."""
+
     def answers(source: str) -> bool:
         if plan.request.offline:
             return not source.startswith(("http:", "https:"))
         return not any(is_within(source, down) for down in plan.unreachable)
 
-    def with_login(source: str) -> str:
-        for given in (plan.index, *plan.request.approved):
-            root = without_credentials(given).rstrip("/")
-            if given and f"{source}/".startswith(f"{root}/"):
-                return given.rstrip("/") + source[len(root) :]
-        return source
-
     settings = with_rules(settings, plan.rules)
     needed = dict.fromkeys(
-        with_login(package.source)
+        _with_login(package.source, plan)
         for package in plan.packages
         if package.origin != "find-links" and not _among(package.source, settings.indexes)
     )
     some_down = not all(map(answers, (*settings.indexes, *settings.find_links, *needed)))
-    cached = [cache.page().as_uri()] if some_down and cache.page().exists() else []
-    folder = local_path(plan.index) if plan.index else None
-    listed = folder in map(local_path, settings.find_links)
-    flat = (
-        [folder.resolve().as_uri()] if folder and any(folder.glob("*.whl")) and not listed else []
-    )
+    find_links = list(filter(answers, settings.find_links))
+    if some_down and cache.page().exists():
+        find_links.append(cache.page().as_uri())
+    folder = plan.index and local_path(plan.index)
+    if folder and any(folder.glob("*.whl")) and not _among(plan.index, settings.find_links):
+        find_links.append(folder.resolve().as_uri())
     added = tuple(filter(answers, needed))
+    on_added = [page for page in pages(plan) if any(is_within(page, index) for index in added)]
     whole = [package.source for package in plan.packages if needs_index(package, plan)]
     return PlanSources(
         tuple(filter(answers, settings.indexes)),
-        (*filter(answers, settings.find_links), *cached, *flat),
+        tuple(find_links),
         added,
         some_down,
-        tuple(with_login(page) for page in pages(plan) if any(is_within(page, a) for a in added)),
+        tuple(_with_login(page, plan) for page in on_added),
         tuple(index for index in added if _among(index, whole)),
     )
+
+
+def _with_login(source: str, plan: Plan) -> str:
+    """Give an address the credentials that the user gave for its index."""
+    for given in filter(None, (plan.index, *plan.request.approved)):
+        root = without_credentials(given).rstrip("/")
+        if f"{source}/".startswith(f"{root}/"):
+            return given.rstrip("/") + source[len(root) :]
+    return source
 
 
 def requirement_for(package: Package, settings: Settings) -> str:

@@ -10,21 +10,22 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 from packaging.utils import canonicalize_name
 
 from gpuwizard.backend import pip_guard
 from gpuwizard.backend.failures import CannotStage, explain_output
-from gpuwizard.judge.tags import file_name, markers
+from gpuwizard.judge.tags import file_name, markers, tag_in
 from gpuwizard.model.build import Settings
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import Plan
 from gpuwizard.model.problem import Failure, Problem
+from gpuwizard.model.versions import Version
 from gpuwizard.system import process
 from gpuwizard.system.process import Dialogue
-from gpuwizard.wheels.installers.base import WheelInstaller
+from gpuwizard.wheels.installers.base import USUAL_GLIBC, USUAL_MACOS, Supplier, WheelInstaller
 from gpuwizard.wheels.installers.commands import (
     Call,
     has_secret,
@@ -32,14 +33,11 @@ from gpuwizard.wheels.installers.commands import (
     rule_options,
     sources_for,
 )
-from gpuwizard.wheels.installers.other_platforms import is_like, one_word, pip_flags
 from gpuwizard.wheels.local_wheels import SourcePackage
-
-if TYPE_CHECKING:
-    from gpuwizard.wheels.resolving import Supplier
 
 SCRIPT = Path(__file__).with_name("scripts") / "ask_pip.py"
 MESSAGE = "gpuwizard "
+_OLD_MANYLINUX = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
 
 
 class Pip(WheelInstaller):
@@ -55,10 +53,10 @@ class Pip(WheelInstaller):
         self, plan: Plan, stubs: Sequence[str], supplier: Supplier, job: Job, elsewhere: bool
     ) -> list[str]:
         words = [*stubs, *self._others(plan), *(["--ignore-installed"] if elsewhere else [])]
-        if not elsewhere or is_like(plan.machine, self.environment):
+        if not elsewhere or self._is_like(plan.machine):
             return self._wheels_for(words, plan, supplier, job)
         with tempfile.TemporaryDirectory() as unused:  # an old pip takes such flags only with it
-            words += ["--target", unused, *pip_flags(plan).words]
+            words += ["--target", unused, *_flags_for(plan).words]
             return self._wheels_for(words, plan, supplier, job, as_if=markers(plan.machine))
 
     def locate(self, plan: Plan, pins: Sequence[str], supplier: Supplier, job: Job) -> list[str]:
@@ -144,7 +142,7 @@ class Pip(WheelInstaller):
         else:
             flags = Call(("--no-index",))
         if sources.find_links != settings.find_links:
-            variables["PIP_FIND_LINKS"] = " ".join(map(one_word, sources.find_links)) or " "
+            variables["PIP_FIND_LINKS"] = " ".join(map(_one_word, sources.find_links)) or " "
         if settings != self._configured:
             variables["PIP_CONSTRAINT"] = " ".join(settings.constraints) or " "
         return Call(flags.words, variables) + rule_options(plan.rules)
@@ -159,3 +157,70 @@ def _source(message: dict[str, Any]) -> SourcePackage:
     named = re.search(r"-(\d[^-]*)\.(tar\.\w+|tgz|zip)$", file_name(link))
     version = named[1] if named and not message["is_direct"] else None
     return SourcePackage(canonicalize_name(message["name"]), version, link)
+
+
+def download(
+    requirements: Sequence[str], plan: Plan, settings: Settings, folder: Path, job: Job
+) -> None:
+    """Fetch wheels for the plan's machine, from its sources. Those in `folder` are kept."""
+    words = [sys.executable, str(SCRIPT), "", "download", json.dumps(markers(plan.machine))]
+    call = Call((*words, "--dest", str(folder), *requirements), _variables(plan, settings))
+    (call + rule_options(plan.rules) + _flags_for(plan)).run("pip", job)
+
+
+def _variables(plan: Plan, settings: Settings) -> dict[str, str]:
+    """The settings may be uv's, or another environment's. A blank empties one of pip's lists."""
+    sources = sources_for(plan, settings)
+    indexes = (*sources.indexes, *sources.added_indexes)
+    folders = (package.source for package in plan.packages if package.origin == "find-links")
+    optional = {
+        "PIP_INDEX_URL": indexes[0] if indexes else None,
+        "PIP_PROXY": settings.proxy,
+        "PIP_CERT": settings.cert,
+        "PIP_CLIENT_CERT": settings.client_cert,
+    }
+    return {
+        **{name: value for name, value in optional.items() if value},
+        "PIP_NO_INDEX": "0" if indexes else "1",
+        "PIP_EXTRA_INDEX_URL": " ".join(indexes[1:]) or " ",
+        "PIP_FIND_LINKS": " ".join(map(_one_word, (*sources.find_links, *folders))) or " ",
+        "PIP_TRUSTED_HOST": " ".join(settings.trusted_hosts) or " ",
+        "PIP_CONSTRAINT": " ".join(map(_one_word, settings.constraints)) or " ",
+    }
+
+
+def _one_word(place: str) -> str:
+    """pip splits these variables at spaces."""
+    return place if "://" in place else Path(place).expanduser().absolute().as_uri()
+
+
+def _flags_for(plan: Plan) -> Call:
+    """What makes pip choose wheels for the plan's machine."""
+    words = ["--only-binary=:all:", "--implementation=cp"]
+    if python := plan.machine.python:
+        words += [f"--python-version={python.series}", f"--abi={_abi(python)}"]
+    return Call(tuple(words)) + repeated("--platform", _platforms(plan))
+
+
+def _abi(python: Version) -> str:
+    suffix = "t" if python.endswith("t") else "m" if python < (3, 8) else ""
+    return f"cp{python.major}{python.minor}{suffix}"
+
+
+def _platforms(plan: Plan) -> list[str]:
+    """pip adds the older macOS tags by itself, and the older manylinux tags it does not."""
+    machine = plan.machine
+    arm = machine.arch in ("aarch64", "arm64")
+    if machine.os == "windows":
+        return ["win_arm64" if arm else "win_amd64"]
+    if machine.os == "macos":
+        version = machine.os_version or USUAL_MACOS
+        tags = [f"macosx_{version.major}_{version.minor}_" + ("arm64" if arm else "x86_64")]
+    else:
+        glibc = (machine.glibc or USUAL_GLIBC).minor
+        systems = [f"manylinux_2_{n}" for n in range(min(glibc, 99), 4, -1)]
+        systems += [name for name, needed in _OLD_MANYLINUX.items() if needed <= glibc]
+        arch = "aarch64" if arm else machine.arch or "x86_64"
+        tags = [f"{system}_{arch}" for system in (*systems, "linux")]
+    chosen = (tag_in(package.url).rpartition("-")[2] for package in plan.packages)
+    return list(dict.fromkeys([*tags, *(tag for tags in chosen for tag in tags.split("."))]))

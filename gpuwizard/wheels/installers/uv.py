@@ -8,7 +8,7 @@ import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 from gpuwizard.backend.failures import CannotStage, explain_output
 from gpuwizard.judge import tags
@@ -22,8 +22,13 @@ from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.versions import exactly
 from gpuwizard.system import process
 from gpuwizard.system.addresses import is_ours, is_same
-from gpuwizard.wheels.incoming_wheel import NeedsDownload
-from gpuwizard.wheels.installers.base import WheelInstaller
+from gpuwizard.wheels.installers.base import (
+    USUAL_GLIBC,
+    USUAL_MACOS,
+    NeedsDownload,
+    Supplier,
+    WheelInstaller,
+)
 from gpuwizard.wheels.installers.commands import (
     Call,
     has_secret,
@@ -32,7 +37,6 @@ from gpuwizard.wheels.installers.commands import (
     sources_for,
     with_rules,
 )
-from gpuwizard.wheels.installers.other_platforms import is_like, uv_flags
 from gpuwizard.wheels.installers.uv_settings import (
     only_from,
     prefers_source,
@@ -41,8 +45,7 @@ from gpuwizard.wheels.installers.uv_settings import (
 )
 from gpuwizard.wheels.local_wheels import SourcePackage
 
-if TYPE_CHECKING:
-    from gpuwizard.wheels.resolving import Supplier
+_MANYLINUX = (17, 28, *range(31, 41))  # the versions of glibc 2 that uv has a name for
 
 
 class Uv(WheelInstaller):
@@ -139,7 +142,7 @@ class Uv(WheelInstaller):
 
     def _as_if(self, plan: Plan) -> Call:
         elsewhere = plan.request.snapshots or plan.request.new_env
-        differs = elsewhere and not is_like(plan.machine, self.environment)
+        differs = elsewhere and not self._is_like(plan.machine)
         return uv_flags(plan) if differs else Call()
 
     def _is_changing(self, said: str) -> bool:
@@ -200,6 +203,25 @@ class Uv(WheelInstaller):
 
     def _reinstall(self, names: Sequence[str]) -> Call:
         return repeated("--reinstall-package", names)
+
+
+def uv_flags(plan: Plan) -> Call:
+    """Return what makes uv choose wheels for the plan's machine."""
+    machine, variables = plan.machine, {}
+    arch = "aarch64" if machine.arch in ("aarch64", "arm64") else "x86_64"
+    if machine.os == "windows":
+        system = "pc-windows-msvc"
+    elif machine.os == "macos":
+        system, macos = "apple-darwin", machine.os_version or USUAL_MACOS
+        variables["MACOSX_DEPLOYMENT_TARGET"] = macos.series  # or uv assumes 13
+    else:
+        glibc = (machine.glibc or USUAL_GLIBC).minor
+        named = [minor for minor in _MANYLINUX if minor <= glibc]
+        system = f"manylinux_2_{max(named, default=_MANYLINUX[0])}"
+    words = ["--python-platform", f"{arch}-{system}"]
+    if machine.python:
+        words += ["--python-version", machine.python.series]
+    return Call(tuple(words), variables)
 
 
 def _listed(flag: str, places: Sequence[str]) -> Call:

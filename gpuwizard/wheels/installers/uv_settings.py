@@ -102,21 +102,26 @@ def read_settings(uv: str, left_out: Collection[str] = ()) -> Settings:
     indexes = [
         i for i in (main or built_in, *extra, *every("extra-index-url")) if i and i not in flat
     ]
-    constraints = os.environ.get("UV_CONSTRAINT", "").split()
-    if inline := every("constraint-dependencies"):
-        with contextlib.suppress(Failure):  # uv itself still holds to them
-            text = "\n".join(["# Copied from uv's settings.", *map(str, inline), ""])
-            constraints.append(stored("constraint-dependencies.txt", redact(text)))
     return Settings(
         indexes=() if any(layer.get("no-index") for layer in layers) else tuple(indexes),
         find_links=(*every("find-links"), *flat),
-        constraints=tuple(constraints),
+        constraints=_constraint_files(every("constraint-dependencies")),
         proxy=next((layer[key] for layer in layers for key in _PROXIES if key in layer), None),
         built_in_index=built_in,
         cert=os.environ.get("SSL_CERT_FILE"),
         client_cert=os.environ.get("SSL_CLIENT_CERT"),
         trusted_hosts=tuple(host.split("://")[-1] for host in every("allow-insecure-host")),
     )
+
+
+def _constraint_files(inline: Sequence[str]) -> tuple[str, ...]:
+    """Return the files of UV_CONSTRAINT, and one more with the lines in uv's settings."""
+    files = os.environ.get("UV_CONSTRAINT", "").split()
+    if inline:
+        with contextlib.suppress(Failure):  # uv itself still holds to them
+            text = "\n".join(["# Copied from uv's settings.", *map(str, inline), ""])
+            files.append(stored("constraint-dependencies.txt", redact(text)))
+    return tuple(files)
 
 
 def only_from(

@@ -2,7 +2,7 @@
 
     compile_imports.py FOLDER
 
-It starts at each package in FOLDER and follows the imports that are not indented, as far as
+It starts at each package in FOLDER and follows the imports that run at once, as far as
 they stay in FOLDER. For torch that is a third of its files. It prints each file written.
 """
 
@@ -15,8 +15,9 @@ import sys
 from pathlib import Path
 from typing import Iterator
 
-# Parsing would double the time. This finds nine tenths, and Python compiles the rest on import.
-IMPORT = re.compile(r"(?m)^(?:from (\.*)([\w.]*) )?import (\([^)]*|.*)")
+# Parsing would double the time. What these patterns miss, Python compiles on import.
+NOT_RUN = re.compile(r'(?m)^( *)(def |class |if \S*TYPE_CHECKING).*\n(\1[ )].*\n|\n)*|"""[^"]*"""')
+IMPORT = re.compile(r"(?m)^ *(?:from (\.*)([\w.]*) )?import (\([^)]*|.*)")
 
 
 def sources_of(start: Path, dotted: str) -> Iterator[Path]:
@@ -27,7 +28,8 @@ def sources_of(start: Path, dotted: str) -> Iterator[Path]:
 
 
 def imported_by(source: Path, folder: Path) -> Iterator[Path]:
-    for dots, module, names in IMPORT.findall(source.read_text("utf-8", "replace")):
+    code = NOT_RUN.sub("", source.read_text("utf-8", "replace"))
+    for dots, module, names in IMPORT.findall(code):
         start = list(source.parents)[: len(dots)][-1] if dots else folder
         for name in ["", *re.findall(r"\w[\w.]*", names)]:
             yield from sources_of(start, f"{module}.{name}")

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure
 from gpuwizard.wheels.installers.commands import Call
-from gpuwizard.wheels.installers.other_platforms import uv_flags
+from gpuwizard.wheels.installers.uv import uv_flags
 from gpuwizard.wheels.installers.uv_settings import read_settings
 from tests.standins.installs import Desk, plan_for, served
 from tests.standins.wheels import make_wheel

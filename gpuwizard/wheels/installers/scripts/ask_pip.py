@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 REFUSED = 1  # pip's status for an error that it has explained; a crash has another
+UNKNOWN = "this version of pip works in a way that gpuwizard does not know"
 
 
 def say(**message: Any) -> None:
@@ -66,7 +67,7 @@ def settings() -> None:
     runpy.run_module("pip", run_name="__main__")
 
 
-def give_up(why: str = "this version of pip works in a way that gpuwizard does not know") -> None:
+def give_up(why: str) -> None:
     say(cannot=why)
     sys.exit()
 
@@ -165,8 +166,10 @@ if __name__ == "__main__":
     else:
         importlib.import_module("pip")  # if there is none, the plain command is no cure
         try:
-            refused = resolve(json.loads(rest[0]), rest[1:]) == REFUSED
+            if resolve(json.loads(rest[0]), rest[1:]) != REFUSED:
+                say(cannot=UNKNOWN)
+        except SystemExit as end:
+            if end.code is None:  # our own: pip has tidied up, and Python's exit is slow
+                os._exit(0)
         except Exception:
-            refused = False
-        if not refused:
-            give_up()
+            say(cannot=UNKNOWN)

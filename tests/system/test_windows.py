@@ -1,6 +1,6 @@
 import pytest
 
-from gpuwizard.system import shells
+from gpuwizard.system import process, windows
 
 SPACED = r"C:\Users\Ann Lee\python.exe"
 GUARD_OFF = {"PIP_CONSTRAINT": " "}
@@ -18,8 +18,8 @@ GUARD_OFF = {"PIP_CONSTRAINT": " "}
     ],
 )  # fmt: skip
 def test_one_line_serves_both_shells_where_it_can(words, variables, in_powershell, in_cmd):
-    assert shells.windows_line(words, variables, for_cmd=False) == in_powershell
-    assert shells.windows_line(words, variables, for_cmd=True) == (in_cmd or in_powershell)
+    assert windows.command_line(words, variables, for_cmd=False) == in_powershell
+    assert windows.command_line(words, variables, for_cmd=True) == (in_cmd or in_powershell)
 
 
 @pytest.mark.parametrize(
@@ -33,4 +33,4 @@ def test_one_line_serves_both_shells_where_it_can(words, variables, in_powershel
 def test_the_line_is_for_powershell_unless_cmd_started_us(monkeypatch, variables, start):
     monkeypatch.setattr("sys.platform", "win32")
     monkeypatch.setattr("os.environ", {"USERPROFILE": r"C:\Users\Ann", **variables})
-    assert shells.line([SPACED], {})[0] == start
+    assert process.show([SPACED], {})[0] == start
