@@ -6,8 +6,8 @@ already they gain nothing. Only trying tells the two apart.
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import itertools
 import threading
 import time
 from typing import Callable, Iterator
@@ -20,13 +20,17 @@ REST = 10  # windows to wait before they are tried again
 
 
 class Connections:
-    """Lets requests through in the order that they come, at most `limit` at a time."""
+    """Lets requests through, at most `limit` at a time, and the oldest download's first.
+
+    So downloads end one after another, and each is unpacked while the next keeps the link full.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.limit = FIRST
         self._ceiling = MOST
         self._open = 0
-        self._waiting: collections.deque[object] = collections.deque()
+        self._waiting: set[tuple[float, int]] = set()
+        self._arrivals = itertools.count()
         self._changed = threading.Condition()
         self._clock = clock
         self._window_start, self._window_bytes = clock(), 0
@@ -34,13 +38,13 @@ class Connections:
         self._resting = 0
 
     @contextlib.contextmanager
-    def turn(self, check: Callable[[], None]) -> Iterator[None]:
-        """Wait for a free connection, and hold it. `check` raises if the wait is to end."""
-        ticket = object()
+    def turn(self, began: float, check: Callable[[], None]) -> Iterator[None]:
+        """Hold a connection for the download that `began` then. `check` raises to end the wait."""
         with self._changed:
-            self._waiting.append(ticket)
+            ticket = (began, next(self._arrivals))
+            self._waiting.add(ticket)
             try:
-                while self._waiting[0] is not ticket or self._open >= self.limit:
+                while self._open >= self.limit or ticket != min(self._waiting):
                     check()
                     self._changed.wait(0.1)
             finally:

@@ -84,6 +84,7 @@ class Download:
         self._have = self.path.stat().st_size if self.local or self.path.exists() else 0
         self._arrived = threading.Condition()
         self._stopped = False
+        self._began = 0.0
 
     @property
     def size(self) -> int:
@@ -134,7 +135,7 @@ class Download:
 
     def run(self, meter: Count) -> None:
         """Complete the file and check its hash."""
-        digest = hashlib.sha256()
+        digest, self._began = hashlib.sha256(), time.monotonic()
         try:
             if self.sha256 and self._have:
                 for chunk in _blocks(self.path):
@@ -278,7 +279,7 @@ class Download:
         pauses = iter(PAUSES)
         while start < end:
             self.check()
-            turn = self._session.connections.turn(self.check)
+            turn = self._session.connections.turn(self._began, self.check)
             try:
                 with turn if is_segment else contextlib.nullcontext():
                     for chunk in self._request(start, end, is_segment):
