@@ -11,12 +11,9 @@ from packaging.utils import canonicalize_name
 
 from gpuwizard.backend.protocol import Backend, not_checked
 from gpuwizard.choose.companions import Companions
-from gpuwizard.choose.explanations import (
-    held_back_by_driver,
-    moved_variant,
-)
-from gpuwizard.choose.releases import InstalledPackages
-from gpuwizard.choose.search import BuildSearch, confirmed
+from gpuwizard.choose.picking import InstalledPackages
+from gpuwizard.choose.refusals import held_back_by_driver, moved_variant
+from gpuwizard.choose.selection import Selection, confirmed
 from gpuwizard.choose.target import Target, backend_for, completed
 from gpuwizard.choose.write_back import about_the_project, only_writing
 from gpuwizard.diagnosis.obstacle import obstacle
@@ -24,10 +21,8 @@ from gpuwizard.judge import known_packages
 from gpuwizard.judge.cards import main_cards, smaller_download
 from gpuwizard.judge.naming import family, is_library_of_torch, is_nvidia_package
 from gpuwizard.judge.packages import judge
-from gpuwizard.judge.ranking import (
-    InstalledTorch,
-)
-from gpuwizard.judge.requires import by_name, exclude_each_other
+from gpuwizard.judge.ranking import InstalledTorch
+from gpuwizard.judge.requires import by_name, exclude_each_other, name_in
 from gpuwizard.model.build import Build
 from gpuwizard.model.codes import Code
 from gpuwizard.model.job import Job
@@ -69,14 +64,15 @@ class Chooser:
         installed = self.installed_torch.offer
         if stop := self._stop():
             choice = replace(self._listed(ask_index), refusal=stop)
-        elif self._can_keep_everything():
+        elif installed and self._can_keep_everything(installed.build):
             choice = replace(self._listed(ask_index), selected=installed, keep=True)
         else:
             choice = self._chosen()
             if installed and choice.selected is installed:
                 choice = self._kept_if_nothing_helps(choice, installed)
         notes = [*self.target.notes, *self.target.files.notes, *choice.notes]
-        notes += self._remarks(choice)
+        if choice.selected:
+            notes += self._remarks(choice, choice.selected)
         return replace(
             choice,
             installed=installed,
@@ -84,22 +80,22 @@ class Chooser:
             notes=tuple(dict.fromkeys(notes)),
         )
 
-    def _can_keep_everything(self) -> bool:
+    def _can_keep_everything(self, build: Build) -> bool:
         if self.request.upgrade or not self.installed_torch.fits:
             return False
         if still_to_install(self.target.files.rest, self.companions.existing).is_pending:
             return False
-        return self.companions.in_place
+        return self.companions.are_in_place(build)
 
     def _listed(self, ask_index: bool) -> Choice:
-        return self._search(self.backend).listed() if ask_index else Choice()
+        return self._selection(self.backend).listed() if ask_index else Choice()
 
     def _chosen(self) -> Choice:
         """Select from our backend's builds or, where none fits, from its fallback's."""
-        choice, fallback = self._search(self.backend).chosen(), self.backend.fallback
+        choice, fallback = self._selection(self.backend).chosen(), self.backend.fallback
         if not (choice.refusal and fallback):
             return choice
-        instead = self._search(fallback).chosen()
+        instead = self._selection(fallback).chosen()
         if not instead.selected:
             return choice
         build = instead.selected.build
@@ -110,33 +106,29 @@ class Chooser:
             return replace(choice, refusal=replace(note, severity="error", fix=fix, remedy=remedy))
         return replace(instead, notes=(note, *choice.notes, *instead.notes))
 
-    def _search(self, backend: Backend) -> BuildSearch:
-        return BuildSearch(backend.catalog(self.machine), self.companions)
+    def _selection(self, backend: Backend) -> Selection:
+        return Selection(backend.catalog(self.machine), self.companions)
 
     def _kept_if_nothing_helps(self, choice: Choice, installed: Offer) -> Choice:
-        """The installed torch stays, and what misfits beside it may have no cure."""
+        """The installed torch stays, and what does not fit beside it may have no cure."""
         plan = self.plan(installed)
         if plan.packages or plan.extras or plan.afterwards or plan.editable:
             return choice
         notes = [note for note in plan.notes if note.code not in _OF_A_CHANGE]
         return replace(choice, keep=True, notes=(*choice.notes, *notes))
 
-    def _remarks(self, choice: Choice) -> list[Problem]:
-        target, request, selected = self.target, self.request, choice.selected
-        if not selected:
-            return []
-        notes = moved_variant(choice, request, target.files)
-        notes += held_back_by_driver(choice, self.machine)
+    def _remarks(self, choice: Choice, selected: Offer) -> Iterator[Problem]:
+        target, backend = self.target, self.backend_with(selected)
+        yield from moved_variant(choice, selected.build, target)
+        yield from held_back_by_driver(choice, self.machine)
         if choice.keep:
-            notes += self.companions.cpu_editions(selected.build, {})
-        if choice.keep and request.write:
-            notes += about_the_project(only_writing(selected, target), target)
-        backend = self.backend_with(selected)
-        if request.nightly and not backend.has_nightlies:
+            yield from self.companions.cpu_editions(selected.build, {})
+        if choice.keep and self.request.write:
+            yield from about_the_project(only_writing(selected, target), target)
+        if self.request.nightly and not backend.has_nightlies:
             summary = f"{backend.name} has no nightly builds, so none was considered."
             fix = "Add --installer pip."
-            notes.append(Problem("no-nightly", summary, fix, "warning", options=("--installer",)))
-        return notes
+            yield Problem("no-nightly", summary, fix, "warning", options=("--installer",))
 
     def plan(self, offer: Offer) -> Plan:
         """Confirm `offer` and find what goes with it. Raises Failure if it may not be installed."""
@@ -145,30 +137,25 @@ class Chooser:
         offer = confirmed(offer, catalog, self.machine)
         stays = self.installed_torch.stays(offer.build)
         self._permit(offer, stays)
-        found = self.companions.find(catalog, offer.build)
-        numpy, dropped = self.companions.numpy(catalog, offer.build)
-        names = [] if stays else ["torch"]
-        names += [*found.packages, *(["numpy"] if numpy else [])]
+        pins, requirements, notes = self.companions.additions(catalog, offer.build)
+        torch = None if stays else offer.build.package
+        names = [package.name for package in (torch, *pins) if package]
+        if "numpy" in map(name_in, requirements):
+            names.append("numpy")
+        replaces = {name: installed.version(name) or "" for name in names if installed.has(name)}
         plan = Plan(
-            offer,
-            self.machine,
-            self.request,
-            torch=None if stays else offer.build.package,
-            companions=tuple(found.packages.values()),
-            extras=(*found.requirements, *numpy),
-            replaces={name: installed.version(name) or "" for name in names if installed.has(name)},
-            notes=(*dict.fromkeys(found.notes), *dropped, *_lost_with_the_machine(self.target)),
+            offer, self.machine, self.request, torch, tuple(pins), tuple(requirements), replaces
         )
         rest = self.target.files.rest
         may_clash = rest.wheels or rest.rules.constraints
         needs = self.companions.needs_of_torch(catalog, offer.build) if may_clash else []
         rest, gave_way = giving_way(rest, offer.build, needs)
-        smaller = smaller_download(plan.torch, self.machine)
-        notes = (*plan.notes, *gave_way, *smaller, *about_the_project(plan, self.target))
-        rest = still_to_install(rest, self.companions.existing) if stays else rest
-        return backend.complete(
-            replace(plan, notes=notes, rules=rest.rules, editable=rest.editable), rest
-        )
+        notes += [*_lost_with_the_machine(self.target), *gave_way]
+        notes += [*smaller_download(torch, self.machine), *about_the_project(plan, self.target)]
+        if stays:
+            rest = still_to_install(rest, self.companions.existing)
+        plan = replace(plan, notes=tuple(notes), rules=rest.rules, editable=rest.editable)
+        return backend.complete(plan, rest)
 
     def backend_with(self, offer: Offer) -> Backend:
         """The backend that listed `offer`: ours, unless it had nothing and its fallback did."""
@@ -224,7 +211,7 @@ def _lost_with_the_machine(target: Target) -> list[Problem]:
 def still_to_install(rest: Rest, existing: InstalledPackages) -> Rest:
     """Without its wheels, if every one of them is there and no constraint is broken."""
     constraints = by_name(rest.rules.constraints).values()
-    kept = all(existing.meets(each) for each in constraints if existing.has(each.name))
+    kept = all(existing.meets(each) for each in constraints if each.name in existing.names)
     met = all(map(existing.is_whole, by_name(rest.wheels).values()))
     return replace(rest, wheels=()) if met and kept else rest
 
@@ -270,17 +257,14 @@ def resolve(chooser: Chooser, plan: Plan, job: Job) -> Plan:
             raise
         why = f"that machine's sources may differ from those here ({failure.problem.summary[:-1]})"
         plan = replace(plan, resolution=not_checked(plan, why))
-    return with_verdicts(_with_caveat(plan) if target.preview else plan)
-
-
-def _with_caveat(plan: Plan) -> Plan:
-    """A snapshot names only the packages that bear on torch."""
-    assert plan.resolution
-    if plan.resolution.download is None:
-        return plan
-    summary = "Not checked: what else that machine has installed, and what this would break there."
-    notes = (*plan.resolution.notes, Problem("not-checked", summary, severity="note"))
-    return replace(plan, resolution=replace(plan.resolution, notes=notes))
+    resolution = plan.resolution
+    if target.preview and resolution and resolution.download is not None:
+        summary = (
+            "Not checked: what else that machine has installed, and what this would break there."
+        )
+        notes = (*resolution.notes, Problem("not-checked", summary, severity="note"))
+        plan = replace(plan, resolution=replace(resolution, notes=notes))
+    return with_verdicts(plan)
 
 
 def with_verdicts(plan: Plan, files_follow: bool = False) -> Plan:
@@ -327,29 +311,21 @@ def _of_the_unresolved(plan: Plan) -> Iterator[Problem]:
 
 
 def _judged(change: PackageChange, plan: Plan) -> PackageChange:
+    """Judge by what the resolver has learnt of a package, added to what the choice knew."""
+    name = change.name
     if not change.version:
         return change
-    found = plan.offer.judgement
-    if change.name != "torch":
-        found = judge(_facts_of(change, plan), plan.build, plan.machine)
+    facts = PackageFacts(name, change.version, "conda" if change.compiled is None else "pypi")
+    for package in plan.packages:
+        if package.name == name:
+            facts = PackageFacts.of(package)
+    if change.compiled is not None:  # its wheel was looked into
+        facts = replace(facts, requires=change.requires, compiled=change.compiled)
+    found = plan.offer.judgement if name == "torch" else judge(facts, plan.build, plan.machine)
     if found.verdict:
         return replace(change, verdict=found.verdict, reasons=found.reasons)
-    is_asked = change.name != "numpy" and change.name in by_name(plan.request.companions)
+    is_asked = name != "numpy" and name in by_name(plan.request.companions)
     if not is_asked or change.compiled is False:
         return change
     reason = Problem("not-checked", f"The files of {change} were not read.", severity="note")
     return replace(change, verdict="unknown", reasons=(reason,))
-
-
-def _facts_of(change: PackageChange, plan: Plan) -> PackageFacts:
-    """Return what the resolver has learnt of a package, added to what the choice knew."""
-    pinned = next((each for each in plan.packages if each.name == change.name), None)
-    if pinned:
-        found = PackageFacts.of(pinned)
-    elif change.compiled is None:  # no wheel was looked into
-        found = PackageFacts(change.name, change.version, "conda")
-    else:
-        found = PackageFacts(change.name, change.version)
-    if change.compiled is not None:
-        found = replace(found, requires=change.requires, compiled=change.compiled)
-    return found

@@ -7,45 +7,29 @@ builds of torch will do. Every version that need not be pinned is left to the in
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import Iterable, Iterator, Mapping, Sequence
+from typing import Collection, Iterable, Iterator, Mapping, NamedTuple
 
 from packaging.requirements import Requirement
 
 from gpuwizard.backend.protocol import Catalog
 from gpuwizard.choose import explanations
-from gpuwizard.choose.releases import InstalledPackages, Member, Pick, ReleasePicker
+from gpuwizard.choose.picking import InstalledPackages, Pick, Picker, Wanted
 from gpuwizard.choose.target import Target
 from gpuwizard.judge import facts, known_packages, naming
 from gpuwizard.judge.packages import judge, missing_libraries
 from gpuwizard.judge.ranking import InstalledTorch, demand_of, ruled_out_by
-from gpuwizard.judge.requires import by_name, exclude_each_other, name_in
+from gpuwizard.judge.requires import applying, by_name, exclude_each_other, name_in
 from gpuwizard.model.build import COMPANIONS, Build, Package
-from gpuwizard.model.judgement import PackageFacts
+from gpuwizard.model.judgement import Judgement, PackageFacts
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import Limit, admits
+from gpuwizard.model.versions import Version
 from gpuwizard.system.threads import side_by_side
 
 FROZEN = 50  # a longer list names all that it needs, and only its likely packages are looked up
 AT_ONCE = 24
-DEPTH = 2  # what was asked for, and what that needs; below it only what our tables name
-
-
-class PassOver(Exception):
-    """The build would do, but one beside which nothing misfits or breaks is preferred."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-
-
-@dataclass
-class Additions:
-    """What an install of one build brings beside torch."""
-
-    packages: dict[str, Package] = field(default_factory=dict)  # exactly these
-    requirements: list[str] = field(default_factory=list)  # the installer picks their versions
-    notes: list[Problem] = field(default_factory=list)
 
 
 class Companions:
@@ -53,173 +37,166 @@ class Companions:
 
     def __init__(self, target: Target, torch: InstalledTorch) -> None:
         self.target, self.torch, self.request = target, torch, torch.request
-        self.existing, self.machine = InstalledPackages(target, torch), target.snapshot.machine
-        self.installed = target.snapshot.installed
-        self.asked_for = by_name(
-            [*filter(self.installed.has, COMPANIONS), *self.request.companions]
-        )
+        self.existing = InstalledPackages(target, torch)
+        self.machine, self.installed = target.snapshot.machine, target.snapshot.installed
+        lines = [*filter(self.installed.has, COMPANIONS), *self.request.companions]
+        self.asked_for = by_name(lines)
         self.asked_for.pop("torch", None)
         self.asked_numpy = self.asked_for.pop("numpy", None)
-        self._releases = lru_cache(maxsize=None)(
-            lambda catalog: ReleasePicker(catalog, self.existing)
-        )
+        self._picker = lru_cache(maxsize=None)(lambda catalog: Picker(catalog, self.existing))
         self._needs_by_release: dict[object, list[Requirement]] = {}
 
-    @property
-    def in_place(self) -> bool:
-        """Nothing has to change beside the installed torch."""
-        if not self.torch.offer:
-            return False
-        build = self.torch.offer.build
+    def are_in_place(self, build: Build) -> bool:
+        """Return whether nothing has to change beside the installed torch."""
         if self.existing.version("numpy") and not self.existing.meets(self._usual_numpy(build)):
             return False
         return all(self.existing.is_whole(each, build) for each in self.asked_for.values())
 
-    def limits(self) -> list[Limit]:
-        """Return what the installed packages that cannot move demand of torch."""
-        limits = []
+    def limits(self) -> Iterator[Limit]:
+        """Yield what the installed packages that cannot move demand of torch."""
         for name in sorted(self.installed.requires_torch.keys() - self.asked_for.keys()):
             demand = demand_of(name, self.installed)
             if demand.spec and name not in self.existing.followers:
-                limits.append(demand)
-        return limits
+                yield demand
 
-    def find(self, catalog: Catalog, build: Build, strict: bool = False) -> Additions:
-        """Return what goes with `build`. Raises Failure if something that was asked for cannot.
+    def beside(self, catalog: Catalog, build: Build) -> PackageSet:
+        """Return the set for `build`, as far as that is cheap, since most builds are turned down.
 
-        Whatever else misfits is a note or, if `strict`, raises PassOver. What is cheap is looked at
-        first, since most builds are turned down.
+        Raises Failure if something that was asked for cannot go with it.
         """
-        releases = self._releases(catalog)
-        chosen = _PackageSet(self, releases, build, strict)
-        for requirement in self.asked_for.values():
-            if not requirement.url:
-                self._refuse_if_hopeless(requirement)
-                chosen.ask(Member(requirement))
-        # Without --rest, a project's other packages are installed later, by the user.
-        later = _PackageSet(self, releases, build, strict, advisory=True)
-        for requirement in self._others():
-            (chosen if self.request.with_rest else later).ask(Member(requirement))
-        chosen.grow(companions=False)
-        later.grow(companions=False)
-        chosen.found.notes += later.found.notes
+        asked = [each for each in self.asked_for.values() if not each.url]
+        for requirement in () if self.request.force else asked:
+            explanations.refuse_if_card_is_too_old(requirement, self.machine)
+        chosen = PackageSet(self._picker(catalog), build, self.asked_for)
+        if self.request.with_rest:
+            chosen.add([*asked, *self._others()])
+        else:  # the user installs a project's other packages later, so they only give advice
+            later = PackageSet(chosen.picker, build, None)
+            chosen.add(asked)
+            later.add(self._others())
+            chosen.warnings = {**later.warnings, **chosen.warnings}
         if not self.torch.stays(build):
             chosen.move_followers()
-        if strict and not self.torch.stays(build):
-            self._pass_over_if_clashing(chosen)
-        if (
-            chosen.members
-        ):  # of a package that torch needs, such as Triton, only its version will do
-            for need in self.needs_of_torch(catalog, build):
-                if need.name in chosen.members:
-                    chosen.ask(Member(Requirement(f"{need.name}{need.specifier}")))
-        chosen.grow(companions=True)
-        self._add_the_rest(chosen)
-        self._add_missing_libraries(chosen)
-        chosen.found.notes += self.cpu_editions(build, chosen.members)
-        return chosen.found
+        return chosen
 
-    def numpy(self, catalog: Catalog, build: Build) -> tuple[Sequence[str], Sequence[Problem]]:
-        """NumPy never narrows the choice: a pin that no wheel meets is dropped, with a note."""
-        usual, asked = self._usual_numpy(build), self.asked_numpy
-        requirement = by_name([str(usual), str(asked or usual)])["numpy"]
-        notes = []
-        if asked and asked.specifier and not catalog.companion(requirement, build):
-            asker = self.target.files.origins.get("numpy", "--with")
-            summary = f"{asker} asks for {asked}, but {usual} is taken instead."
-            why = f"No such NumPy that works with {build} was found for this Python."
-            notes.append(Problem("pin-dropped", summary, "", "warning", (why,), package="numpy"))
-            requirement = usual
-        if self.existing.meets(requirement):
-            return (), notes
-        return (str(requirement),), notes
+    def complete(self, chosen: PackageSet) -> None:
+        """Add torchvision and torchaudio, and hold what torch needs, like Triton, to its pins."""
+        if chosen.wanted:
+            for need in self.needs_of_torch(chosen.picker.catalog, chosen.build):
+                if need.name in chosen.wanted:
+                    chosen.want(Wanted(Requirement(f"{need.name}{need.specifier}")))
+        chosen.add((), but=())
 
-    def needs_of_torch(self, catalog: Catalog, build: Build) -> list[Requirement]:
-        if self.torch.stays(build):
-            return list(self.existing.needs(Requirement("torch")))
-        with contextlib.suppress(Failure):  # the search reports a wheel that cannot be read
-            if package := catalog.confirm(build).package:
-                return list(self.existing.needs_in(PackageFacts.of(package).requires))
-        return []
-
-    def cpu_editions(self, build: Build, members: Mapping[str, Member]) -> list[Problem]:
-        """Warn of each package that was asked for and that will leave the GPU idle."""
-        beside = dict.fromkeys([*self.existing.names, *self.asked_for, *members])
-        warnings = []
-        for name in filter(known_packages.is_cpu_edition, self.asked_for):
-            package = replace(self._facts_of(name, members), beside=beside)
-            for reason in judge(package, build, self.machine).reasons:
-                if reason.code == "cpu-edition":
-                    warnings.append(replace(reason, severity="warning"))
-        return warnings
-
-    def _facts_of(self, name: str, members: Mapping[str, Member]) -> PackageFacts:
-        """Return those of the release that was picked, or else of the installed one."""
-        member = members.get(name)
-        if member and member.pick and member.pick.package:
-            package = PackageFacts.of(member.pick.package)
-            return replace(package, extras=frozenset(member.requirement.extras))
-        return self.existing.facts(name)
-
-    def _add_the_rest(self, chosen: _PackageSet) -> None:
-        """Add what was asked for and need not be pinned, and with --upgrade its newer releases."""
-        found = chosen.found
-        for name, requirement in self.asked_for.items():
-            if requirement.url:
-                found.requirements.append(str(requirement))
-                continue
-            old = self.existing.version(name)
-            if self.request.upgrade and old and name not in found.packages:
-                pick = chosen.releases.beside(requirement, chosen.build)
-                if pick.package and pick.package.version.release > old.release and not pick.misfit:
-                    found.packages[name] = pick.package
-            if name in found.packages:
-                is_wanting = bool(requirement.extras)
-            else:
-                is_wanting = not self.existing.is_whole(requirement)
-            if is_wanting:
-                found.requirements.append(str(requirement))
-
-    def _add_missing_libraries(self, chosen: _PackageSet) -> None:
-        """Add NVIDIA's wheel of each library that a package counts on and this torch lacks."""
-        build, found = chosen.build, chosen.found
-        names = list(chosen.members)
-        if not self.torch.stays(build):
-            names += self.existing.followers
-        if not (names and build.cuda):
-            return
-        brought = naming.libraries_brought(self.needs_of_torch(chosen.releases.catalog, build))
-        for name in dict.fromkeys(names):
-            package = self._facts_of(name, chosen.members)
-            if name in found.packages and name not in chosen.members:
-                package = PackageFacts.of(found.packages[name])
-            for line in missing_libraries(package, build, brought, self.machine):
-                is_coming = name_in(line) in map(name_in, found.requirements)
-                if not is_coming and not self.existing.meets(Requirement(line)):
-                    found.requirements.append(line)
-                    found.notes.append(explanations.library_added(name_in(line), package, build))
-
-    def _pass_over_if_clashing(self, chosen: _PackageSet) -> None:
-        """torch needs a version of something, such as SymPy, that another package rules out.
+    def clash(self, chosen: PackageSet) -> Problem | None:
+        """Return where torch needs a version of something, such as SymPy, that another rules out.
 
         Reading a torch wheel takes a second, so one variant speaks for its release, in all but
         NVIDIA's libraries. The resolver has the last word, and it is the one to warn.
         """
-        build = chosen.build
+        build, existing = chosen.build, self.existing
+        if self.torch.stays(build):
+            return None
         release = build.torch, build.vendor
         if release not in self._needs_by_release:
-            self._needs_by_release[release] = self.needs_of_torch(chosen.releases.catalog, build)
+            self._needs_by_release[release] = self.needs_of_torch(chosen.picker.catalog, build)
+        arriving = {name: pick.facts for name, pick in chosen.picks.items() if pick.package}
+        going = {"torch", *COMPANIONS, *arriving}
         for torchs in (self._usual_numpy(build), *self._needs_by_release[release]):
             if not torchs.specifier or torchs.name.startswith(("nvidia-", "cuda-")):
                 continue
-            for name, need in chosen.also_needing(torchs):
-                if exclude_each_other(torchs.specifier, need.specifier):
-                    raise PassOver(explanations.clash(name, need, torchs, build))
+            others = [each for each in arriving.values() if each]
+            if not existing.meets(torchs):
+                for name in sorted(existing.distributions.keys() - going):
+                    others.append(
+                        PackageFacts(name, requires=existing.distributions[name].requires)
+                    )
+            for other in others:
+                for need in applying(other.requires, existing.markers, other.extras, {torchs.name}):
+                    if exclude_each_other(torchs.specifier, need.specifier):
+                        summary = (
+                            f"{other.name} needs {need.name}{need.specifier}, "
+                            f"and {build} needs {torchs.name}{torchs.specifier}."
+                        )
+                        return Problem("breaks-package", summary, severity="warning")
+        return None
 
-    def _refuse_if_hopeless(self, requirement: Requirement) -> None:
-        why = explanations.hopeless(requirement, self.machine)
-        if why and not self.request.force:
-            raise Failure(why)
+    def additions(
+        self, catalog: Catalog, build: Build
+    ) -> tuple[list[Package], list[str], list[Problem]]:
+        """Return the pinned packages, the plain requirements and the notes of an install."""
+        chosen = self.beside(catalog, build)
+        self.complete(chosen)
+        requirements = list(self._left_to_the_installer(chosen))
+        notes = [warning.problem for warning in chosen.warnings.values()]
+        packages = {name: pick.facts for name, pick in chosen.picks.items() if pick.facts}
+        for line, package in self._missing_libraries(catalog, build, packages.values()):
+            wheel = name_in(line)
+            if wheel not in map(name_in, requirements) and not self.existing.meets(
+                Requirement(line)
+            ):
+                requirements.append(line)
+                summary = f"{wheel} is added: {package} needs it, and {build} does not bring it."
+                notes.append(Problem("library-added", summary, severity="note", package=wheel))
+        notes += self.cpu_editions(build, packages)
+        numpy = self._numpy(catalog, build, notes)
+        if not self.existing.meets(numpy):
+            requirements.append(str(numpy))
+        return list(chosen.pins.values()), requirements, list(dict.fromkeys(notes))
+
+    def needs_of_torch(self, catalog: Catalog, build: Build) -> list[Requirement]:
+        """Return what `build` requires on this machine."""
+        if self.torch.stays(build):
+            return self.existing.needs("torch")
+        with contextlib.suppress(Failure):  # the selection reports a wheel that cannot be read
+            if package := catalog.confirm(build).package:
+                return list(applying(PackageFacts.of(package).requires, self.existing.markers))
+        return []
+
+    def cpu_editions(self, build: Build, picked: Mapping[str, PackageFacts]) -> Iterator[Problem]:
+        """Warn of each package that was asked for and that will leave the GPU idle."""
+        beside = dict.fromkeys([*self.existing.names, *self.asked_for, *picked])
+        for name in filter(known_packages.is_cpu_edition, self.asked_for):
+            package = replace(picked.get(name) or self.existing.facts(name), beside=beside)
+            for reason in judge(package, build, self.machine).reasons:
+                if reason.code == "cpu-edition":
+                    yield replace(reason, severity="warning")
+
+    def _missing_libraries(
+        self, catalog: Catalog, build: Build, packages: Collection[PackageFacts]
+    ) -> Iterator[tuple[str, PackageFacts]]:
+        """Yield NVIDIA's wheel of each library that a package counts on and this torch lacks."""
+        if packages and build.cuda:
+            brought = naming.libraries_brought(self.needs_of_torch(catalog, build))
+            for package in packages:
+                for line in missing_libraries(package, build, brought, self.machine):
+                    yield line, package
+
+    def _left_to_the_installer(self, chosen: PackageSet) -> Iterator[str]:
+        """Yield what was asked for and is neither there nor pinned. --upgrade pins newer ones."""
+        for name, requirement in self.asked_for.items():
+            old = self.existing.version(name)
+            if self.request.upgrade and old and not (name in chosen.pins or requirement.url):
+                new = chosen.picker.pick(requirement, chosen.build)
+                if new.package and new.package.version.release > old.release and not new.objection:
+                    chosen.pins[name] = new.package
+            if name in chosen.pins:
+                is_wanting = bool(requirement.extras)
+            else:
+                is_wanting = not self.existing.is_whole(requirement)
+            if is_wanting or requirement.url:
+                yield str(requirement)
+
+    def _numpy(self, catalog: Catalog, build: Build, notes: list[Problem]) -> Requirement:
+        """NumPy never narrows the choice: a pin that no wheel meets is dropped, with a note."""
+        usual, asked = self._usual_numpy(build), self.asked_numpy
+        both = by_name([str(usual), str(asked or usual)])["numpy"]
+        if not (asked and asked.specifier) or catalog.companion(both, build):
+            return both
+        asker = self.target.files.origins.get("numpy", "--with")
+        summary = f"{asker} asks for {asked}, but {usual} is taken instead."
+        why = f"No such NumPy that works with {build} was found for this Python."
+        notes.append(Problem("pin-dropped", summary, "", "warning", (why,), package="numpy"))
+        return usual
 
     def _usual_numpy(self, build: Build) -> Requirement:
         return Requirement(facts.numpy_for(build.torch, self.machine))
@@ -232,175 +209,157 @@ class Companions:
         return [each for each in by_name(lines).values() if not each.url]
 
 
-@dataclass
-class _PackageSet:
+class Incompatibility(NamedTuple):
+    problem: Problem
+    depends_on_torch: bool = True  # so another build may be free of it
+
+
+class PackageSet:
     """Some packages, and what they need, beside one build."""
 
-    companions: Companions
-    releases: ReleasePicker
-    build: Build
-    strict: bool
-    advisory: bool = False  # they bear on the choice, but we do not install them
-    members: dict[str, Member] = field(default_factory=dict)
-    found: Additions = field(default_factory=Additions)
-    _waiting: dict[str, Member] = field(default_factory=dict)
+    def __init__(self, picker: Picker, build: Build, asked: Iterable[str] | None) -> None:
+        """`asked` must each have a wheel. With None the set is only advice, and refuses nothing."""
+        self.picker, self.existing, self.build = picker, picker.existing, build
+        self._required = set() if asked is None else {*asked, *COMPANIONS}
+        self.wanted: dict[str, Wanted] = {}
+        self.picks: dict[str, Pick] = {}
+        self.pins: dict[str, Package] = {}
+        self.warnings: dict[str, Incompatibility] = {}
 
     @property
-    def existing(self) -> InstalledPackages:
-        return self.releases.existing
+    def objection(self) -> Problem | None:
+        """The first reason to prefer another build."""
+        return next(
+            (each.problem for each in self.warnings.values() if each.depends_on_torch), None
+        )
 
-    def ask(self, member: Member) -> None:
-        """Add a requirement. An earlier pick that falls short of it is made again."""
-        name = member.name
-        earlier = self._waiting.get(name) or self.members.get(name)
-        if not earlier:
-            self._waiting[name] = member
-            return
-        both = by_name([str(earlier.requirement), str(member.requirement)])[name]
+    def want(self, wanted: Wanted) -> None:
+        """Note a requirement. An earlier pick that falls short of it is to be made again."""
+        name = wanted.name
+        earlier = self.wanted.setdefault(name, wanted)
+        both = by_name([str(earlier.requirement), str(wanted.requirement)])[name]
         if str(both) == str(earlier.requirement):
             return
-        package = earlier.pick.package if earlier.pick else None
-        version = package.version if package else self.existing.version(name)
-        still_holds = admits(both.specifier, version) and both.extras == earlier.requirement.extras
-        if still_holds and name not in self._waiting:
-            self.members[name] = replace(earlier, requirement=both)
-        else:
-            self._waiting[name] = replace(earlier, requirement=both)
+        self.wanted[name] = replace(earlier, requirement=both)
+        picked = self.picks.get(name, Pick()).facts
+        is_met = picked and admits(both.specifier, Version.parse(picked.version))
+        if not is_met or both.extras != earlier.requirement.extras:
+            for decided in (self.picks, self.pins, self.warnings):
+                decided.pop(name, None)
 
-    def grow(self, companions: bool) -> None:
-        """Pick and weigh a release for each requirement, a level at a time.
+    def add(self, requirements: Iterable[Requirement], but: Iterable[str] = COMPANIONS) -> None:
+        """Pick and weigh a release for these and for what they need, a level at a time.
 
-        The `companions` have a wheel for every build, each of which costs a request. And an
-        extension such as vLLM pins them. So they can be kept for the end.
+        torchvision and torchaudio have a wheel for every build, each of which costs a request, and
+        an extension such as vLLM pins them. So they wait for the end.
         """
+        for requirement in requirements:
+            self.want(Wanted(requirement))
         while level := [
-            m for m in self._waiting.values() if companions or m.name not in COMPANIONS
+            each for name, each in self.wanted.items() if name not in {*self.picks, *but}
         ]:
-            staying = [m for m in level if self.existing.may_stay(m.requirement, self.build)]
-            others = [member for member in level if member not in staying][:AT_ONCE]
-            picked = [replace(member, pick=None) for member in staying]
-            picked += side_by_side(self._picked, others)
-            for member in picked:
-                self.members[member.name] = member
-                del self._waiting[member.name]
-            for member in picked:
-                if member.pick:
-                    self._weigh(member, member.pick)
-                for need in self._below(member):
-                    self.ask(need)
+            staying = [
+                each for each in level if self.existing.may_stay(each.requirement, self.build)
+            ]
+            others = [each for each in level if each not in staying][:AT_ONCE]
+            for each in staying:
+                self.picks[each.name] = Pick(self.existing.facts(each.name))
+            for each, pick in zip(others, side_by_side(self._pick, others)):
+                self.picks[each.name] = pick
+                self._weigh(each, pick)
+            needs = [need for each in (*staying, *others) for need in self._needs_of(each)]
+            for need in needs:
+                self.want(need)
 
     def move_followers(self) -> None:
         """Move installed packages with torch where a wheel exists, and name them where not."""
         existing, build = self.existing, self.build
         for name in existing.followers:
-            if name in self.members or existing.may_stay(Requirement(name), build):
+            if name in self.picks:
                 continue
-            if existing.misfit(name, None):  # it does not work now, and no torch would help
+            self.picks[name] = Pick(existing.facts(name))
+            if existing.may_stay(Requirement(name), build):
+                continue
+            if existing.objection(name, None):  # it does not work now, and no torch would help
                 continue
             refusal = ruled_out_by(build, [demand_of(name, existing.installed)])
             if self._move(name, is_ruled_out=bool(refusal)):
                 continue
-            if refusal and not self.companions.request.force:
+            if refusal and not existing.torch.request.force:
                 raise Failure(refusal)
-            if not refusal and (misfit := existing.misfit(name, build)):
-                self._doubt(explanations.misfit_after_switch(name, misfit, existing, build))
-            else:
-                self.found.notes.append(explanations.left_behind(name, existing, build))
-
-    def also_needing(self, torchs: Requirement) -> Iterator[tuple[str, Requirement]]:
-        """Yield each package that will be there and needs what torch needs, with its need."""
-        arriving = {name: member.pick for name, member in self.members.items() if member.pick}
-        for name, pick in arriving.items():
-            yield from ((name, need) for need in pick.needs if need.name == torchs.name)
-        if not self.existing.meets(torchs):
-            going = {"torch", *COMPANIONS, *arriving, *self.found.packages}
-            yield from (each for each in self.existing.needing(torchs.name) if each[0] not in going)
+            objection = None if refusal else existing.objection(name, build)
+            warning = explanations.left_behind(name, objection, existing, build)
+            self.warnings[name] = Incompatibility(warning, depends_on_torch=bool(objection))
 
     def _move(self, name: str, is_ruled_out: bool) -> bool:
         """Replace an installed package with a wheel for this build. Return whether there is one."""
-        pick = self.releases.beside(Requirement(name), self.build)
-        if not pick.package or pick.misfit:
+        pick = self.picker.pick(Requirement(name), self.build)
+        if not (pick.package and pick.facts) or pick.objection:
             return False
         if not pick.must_pin:
             # Of an unknown package, another release is no cure unless it says what it is for.
             is_sure = is_ruled_out or known_packages.is_listed(name)
             if not is_sure or pick.package.version == self.existing.version(name):
                 return False
-        self.found.packages[name] = pick.package
-        for need in pick.needs:
-            if need.name in COMPANIONS:
-                self.ask(Member(Requirement(f"{need.name}{need.specifier}"), 2, name))
+        self.picks[name], self.pins[name] = pick, pick.package
+        for need in applying(pick.facts.requires, self.existing.markers, among=COMPANIONS):
+            self.want(Wanted(Requirement(f"{need.name}{need.specifier}"), needed_by=name))
         return True
 
-    def _picked(self, member: Member) -> Member:
-        return replace(member, pick=self.releases.beside(member.requirement, self.build))
+    def _pick(self, wanted: Wanted) -> Pick:
+        return self.picker.pick(wanted.requirement, self.build)
 
-    def _below(self, member: Member) -> Iterator[Member]:
-        """Yield what `member` needs, as far as that may bear on the choice."""
-        lines = self._requires(member)
-        usual = {need.name for need in self.existing.needs_in(lines)}
-        for need in self.existing.needs_in(lines, member.requirement.extras):
-            if need.url or need.name in ("torch", "numpy"):
+    def _needs_of(self, wanted: Wanted) -> Iterator[Wanted]:
+        """Yield what a package needs. Further down, only installed and known ones count."""
+        picked, markers = self.picks[wanted.name].facts, self.existing.markers
+        lines = picked.requires if picked else ()
+        usual = {need.name for need in applying(lines, markers)}
+        is_named = not wanted.needed_by
+        for need in applying(lines, markers, wanted.requirement.extras):
+            name = need.name
+            if need.url or name in ("torch", "numpy"):
                 continue
-            is_near = member.depth < DEPTH or self.existing.has(need.name)
-            matters = is_near or known_packages.is_listed(need.name)
-            if need.name in self.members or (matters and not naming.is_library_of_torch(need.name)):
-                by_extra = member.depth == 1 and need.name not in usual
+            matters = is_named or name in self.existing.names or known_packages.is_listed(name)
+            if name in self.wanted or (matters and not naming.is_library_of_torch(name)):
                 without_marker = Requirement(str(need).partition(";")[0])
-                yield Member(without_marker, member.depth + 1, member.name, by_extra)
+                yield Wanted(without_marker, wanted.name, by_extra=is_named and name not in usual)
 
-    def _requires(self, member: Member) -> Iterable[str]:
-        if not member.pick:
-            return self.existing.facts(member.name).requires
-        return PackageFacts.of(member.pick.package).requires if member.pick.package else ()
-
-    def _weigh(self, member: Member, pick: Pick) -> None:
+    def _weigh(self, wanted: Wanted, pick: Pick) -> None:
         """Say what speaks against a pick, and pin it if the installer might take another."""
-        name, package = member.name, pick.package
-        is_asked = not self.advisory and (name in self.companions.asked_for or name in COMPANIONS)
+        name, package, existing = wanted.name, pick.package, self.existing
         if not package:
-            self._weigh_missing(member, is_asked)
+            self._weigh_missing(wanted)
             return
-        if pick.misfit:
-            self._weigh_misfit(member, package, pick)
-        self.found.packages.pop(name, None)  # an earlier pick, which fell short
-        is_there = self.existing.meets(member.requirement)
-        if is_there and pick.misfit and self.existing.torch.stays(self.build):
+        if pick.objection:
+            self._weigh_objection(wanted, package, pick.objection)
+        is_there, is_required = existing.meets(wanted.requirement), name in self._required
+        if is_there and pick.objection and existing.torch.stays(self.build):
             return  # it would be no better than the installed one
         # The installer would keep an installed release that meets the requirement, fit or not.
-        replaces = is_there and (is_asked or package.version != self.existing.version(name))
-        if pick.must_pin or replaces or (is_asked and known_packages.is_gpu_package(name)):
-            self.found.packages[name] = package
+        replaces = is_there and (is_required or package.version != existing.version(name))
+        if pick.must_pin or replaces or (is_required and known_packages.is_gpu_package(name)):
+            self.pins[name] = package
 
-    def _weigh_misfit(self, member: Member, package: Package, pick: Pick) -> None:
-        with_any_torch = self.releases.misfit(package, member.requirement, None)
-        misfit = with_any_torch or pick.misfit
-        assert misfit
-        is_named = member.depth == 1 or (member.by_extra and with_any_torch)
-        may_refuse = is_named and not (self.advisory or self.companions.request.force)
-        if may_refuse and misfit.verdict == "fails":
-            raise Failure(
-                explanations.will_not_run(member, package, misfit, self.releases, self.build)
-            )
-        if with_any_torch:
-            self.found.notes.append(explanations.misfit_warning(member, misfit))
-        else:
-            self._doubt(explanations.misfit_warning(member, misfit))
+    def _weigh_objection(self, wanted: Wanted, package: Package, objection: Judgement) -> None:
+        with_any_torch = self.picker.objection(package, wanted.requirement, None)
+        objection = with_any_torch or objection
+        is_named = not wanted.needed_by or (wanted.by_extra and with_any_torch)
+        may_refuse = self._required and not self.existing.torch.request.force
+        if is_named and may_refuse and objection.verdict == "fails":
+            raise Failure(explanations.will_not_run(wanted, objection, self.picker, self.build))
+        warning = explanations.may_not_run(wanted, objection)
+        self.warnings[wanted.name] = Incompatibility(warning, depends_on_torch=not with_any_torch)
 
-    def _weigh_missing(self, member: Member, is_asked: bool) -> None:
+    def _weigh_missing(self, wanted: Wanted) -> None:
         """No wheel of it fits. What has no wheel for any torch, the installer may build."""
-        releases, requirement = self.releases, member.requirement
-        has_wheels = known_packages.is_built_on_torch(member.name)
-        has_wheels = has_wheels or bool(releases.for_machine(requirement).package)
-        if is_asked and (has_wheels or not releases.catalog.has_source(requirement)):
-            raise Failure(explanations.missing(member, releases, self.build))
+        name, requirement, picker = wanted.name, wanted.requirement, self.picker
+        has_wheels = (
+            known_packages.is_built_on_torch(name) or picker.pick(requirement, None).package
+        )
+        if name in self._required and (has_wheels or not picker.catalog.has_source(requirement)):
+            raise Failure(explanations.missing(wanted, picker, self.build))
         if has_wheels:
-            self._doubt(explanations.unserved(member, releases, self.build))
-
-    def _doubt(self, problem: Problem) -> None:
-        if self.strict:
-            raise PassOver(problem)
-        self.found.notes.append(problem)
+            self.warnings[name] = Incompatibility(explanations.unserved(wanted, picker, self.build))
 
 
 def _is_likely(line: str) -> bool:

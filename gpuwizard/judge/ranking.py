@@ -53,14 +53,14 @@ def ruled_out_by(build: Build, limits: Iterable[Limit]) -> Problem | None:
     return None
 
 
-def narrowed(offer: Offer, limits: Iterable[Limit]) -> Offer:
-    found = ruled_out_by(offer.build, limits)
-    return replace(offer, ruled_out=found) if found else offer
-
-
 def judge_all(builds: Iterable[Build], machine: Machine) -> list[Offer]:
     cards = main_cards(machine)
     return [Offer(build, judge_for(build, machine, cards)) for build in builds]
+
+
+def known_offers(machine: Machine) -> list[Offer]:
+    """Judge every build that the table has for this system, whatever its Python."""
+    return judge_all(facts.known_builds(replace(machine, python=None)), machine)
 
 
 def ranked(
@@ -73,7 +73,7 @@ def ranked(
     offers = list(offers)
     releases = sorted({r.pep440 for r in (*(o.build.torch for o in offers), near) if r})
     place = {release: n for n, release in enumerate(releases)}
-    anchor = place[near.pep440] if near else len(releases)
+    preferred = place[near.pep440] if near else len(releases)
     supported = facts.driver_cuda(machine)
 
     def merit(offer: Offer) -> tuple[object, ...]:
@@ -81,7 +81,7 @@ def ranked(
         at = place[build.torch.pep440] if build.torch else 0
         return (
             build.variant == variant and (offer.verdict == "runs" or not _settled(offer)),
-            -abs(at - anchor),
+            -abs(at - preferred),
             at,
             -BEST_FIRST.index(offer.verdict) if _settled(offer) else 0,
             not any(reason.code == "runtime-compiler" for reason in offer.reasons),
@@ -188,8 +188,7 @@ def fitting_pythons(
     machine: Machine, request: Request, python_limit: Limit | None
 ) -> list[Version]:
     """Those, oldest first, for which the table has a requested build that does not fail here."""
-    builds = facts.known_builds(replace(machine, python=None))
-    offers = judge_all((build for build in builds if is_asked_for(build, request)), machine)
+    offers = [offer for offer in known_offers(machine) if is_asked_for(offer.build, request)]
     running = [offer for offer in offers if offer.verdict == "runs"] or offers
     known = {python for o in running for python in facts.known_pythons(o.build.release, machine)}
     pythons = sorted(known)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Container, Iterable, Iterator, Mapping
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -61,23 +61,42 @@ def applying(
     extras: Iterable[str] = (),
     among: Container[str] | None = None,
 ) -> Iterator[Requirement]:
-    """The requirements that hold on this machine with these extras, under canonical names.
+    """Yield the requirements that hold on this machine with these extras. Do not change them.
 
     Parsing is slow and an environment has thousands, so `among` skips those for other packages.
     """
-    situations = [{**markers, "extra": extra} for extra in ("", *extras)]
+    variables, extras = frozenset(markers.items()), ("", *extras)
     for line in lines:
-        name = name_in(line)
-        if among is None or name in among:
-            with contextlib.suppress(ValueError):  # pip ignores such a package, too
-                needs = Requirement(line)
-                needs.name = name
-                if not needs.marker or any(map(needs.marker.evaluate, situations)):
-                    yield needs
+        if among is not None and name_in(line) not in among:
+            continue
+        need = _parsed(line)
+        if need and (not need.marker or any(_holds(line, variables, extra) for extra in extras)):
+            yield need
 
 
+@lru_cache(maxsize=None)
+def _parsed(line: str) -> Requirement | None:
+    """Return it under its canonical name, or None if it is not valid: pip ignores such, too."""
+    try:
+        requirement = Requirement(line)
+    except ValueError:
+        return None
+    requirement.name = name_in(line)
+    return requirement
+
+
+@lru_cache(maxsize=None)
+def _holds(line: str, variables: frozenset[tuple[str, str]], extra: str) -> bool:
+    need = _parsed(line)
+    try:
+        return bool(need and need.marker and need.marker.evaluate(dict(variables, extra=extra)))
+    except ValueError:
+        return False
+
+
+@lru_cache(maxsize=None)
 def name_in(requirement: str) -> str:
-    """Its package's canonical name, without the cost or the strictness of parsing it."""
+    """Return its package's canonical name, without the cost or the strictness of parsing it."""
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
@@ -109,11 +128,7 @@ def exact_pin(spec: SpecifierSet | None) -> Version | None:
 def specifiers_in(requires: Iterable[str]) -> dict[str, SpecifierSet]:
     """A wheel's requirements by name, leaving out those of its extras."""
     found: dict[str, SpecifierSet] = {}
-    for line in requires:
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
+    for requirement in filter(None, map(_parsed, requires)):
         if "extra" not in str(requirement.marker):
-            found.setdefault(canonicalize_name(requirement.name), requirement.specifier)
+            found.setdefault(requirement.name, requirement.specifier)
     return found

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Iterator
+from functools import cached_property
+from typing import Iterable, Iterator
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -22,6 +22,7 @@ from gpuwizard.model.snapshot import Gpu, Machine
 from gpuwizard.model.versions import Version
 
 # Parsing a requirement is slow, and a package may have hundreds.
+_TORCH = re.compile(r"(?i)torch(?![\w.-])")
 _BEARS_ON_THE_GPU = re.compile(r"(?i)torch(?![\w.-])|nvidia|[\w.-]*cu(da|1\d)")
 _EXTRA = re.compile(r"""extra *== *['"]([\w.-]+)""")
 _FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|quality|bench|example|typ")
@@ -65,18 +66,18 @@ class Question:
         return []
 
     @cached_property
-    def needs(self) -> tuple[Requirement, ...]:
+    def needs(self) -> list[Requirement]:
         """What it requires of torch and of CUDA's packages, with the extras that were asked for."""
-        return self._needs_with(self.package.extras)
+        return self._applying(_BEARS_ON_THE_GPU, self.package.extras)
 
     @cached_property
-    def needs_with_any_extra(self) -> tuple[Requirement, ...]:
-        return self._needs_with(frozenset(self._extras))
+    def needs_with_any_extra(self) -> list[Requirement]:
+        return self._applying(_BEARS_ON_THE_GPU, self._extras(_BEARS_ON_THE_GPU))
 
     @cached_property
     def torch_spec(self) -> SpecifierSet | None:
         """The releases of torch that it requires. None if it does not require torch."""
-        return _of_torch(self.needs)
+        return self._torch_spec_with(self.package.extras)
 
     @property
     def requires_torch(self) -> bool:
@@ -87,10 +88,10 @@ class Question:
         """The oldest torch that it works with, where it names torch only under its extras."""
         if self.torch_spec is not None:
             return None
-        extras = {extra for extra in self._extras if not _FOR_DEVELOPERS.search(extra)}
+        extras = {extra for extra in self._extras(_TORCH) if not _FOR_DEVELOPERS.search(extra)}
         floors = []
         for extra in extras & {"torch", "pytorch"} or extras:
-            spec = _of_torch(self._needs_with(frozenset([extra])))
+            spec = self._torch_spec_with([extra])
             if spec is not None:
                 bounds = (Version.parse(each.version) for each in spec if each.operator == ">=")
                 floors.append(max(filter(None, bounds), default=Version("0")))
@@ -134,30 +135,16 @@ class Question:
     def _visible_and_all_cards(self) -> tuple[list[Gpu], list[Gpu]]:
         return visible_cards(self.machine), all_cards(self.machine)
 
-    @cached_property
-    def _lines(self) -> tuple[str, ...]:
-        return tuple(filter(_BEARS_ON_THE_GPU.match, self.package.requires))
+    def _extras(self, about: re.Pattern[str]) -> set[str]:
+        return set(_EXTRA.findall("\n".join(filter(about.match, self.package.requires))))
 
-    @cached_property
-    def _extras(self) -> set[str]:
-        return {extra for line in self._lines for extra in _EXTRA.findall(line)}
+    def _applying(self, about: re.Pattern[str], extras: Iterable[str]) -> list[Requirement]:
+        lines = filter(about.match, self.package.requires)
+        return list(applying(lines, tags.markers(self.machine), extras))
 
-    def _needs_with(self, extras: frozenset[str]) -> tuple[Requirement, ...]:
-        if not self._lines:
-            return ()
-        return _parsed(self._lines, tuple(tags.markers(self.machine).items()), extras)
-
-
-@lru_cache(maxsize=1024)
-def _parsed(
-    lines: tuple[str, ...], markers: tuple[tuple[str, str], ...], extras: frozenset[str]
-) -> tuple[Requirement, ...]:
-    return tuple(applying(lines, dict(markers), extras))
-
-
-def _of_torch(needs: tuple[Requirement, ...]) -> SpecifierSet | None:
-    specs = [str(need.specifier) for need in needs if need.name == "torch"]
-    return SpecifierSet(",".join(specs)) if specs else None
+    def _torch_spec_with(self, extras: Iterable[str]) -> SpecifierSet | None:
+        specs = [str(need.specifier) for need in self._applying(_TORCH, extras)]
+        return SpecifierSet(",".join(specs)) if specs else None
 
 
 def objections(question: Question) -> Iterator[Judgement]:
@@ -250,9 +237,9 @@ def _paired_with_another_torch(question: Question, torch: Build) -> Iterator[Jud
 
 def _for_another_torch(question: Question, torch: Build) -> Iterator[Judgement]:
     """What it checks or asks for itself, and so holds whatever its files are linked to."""
-    package, own, theirs = question.package, question.cuda, torch.cuda
-    if own and theirs and _refuses_cuda(question, own, theirs):
-        summary = f"{package} is built for CUDA {own}, and torch for CUDA {theirs}."
+    package, own, torchs = question.package, question.cuda, torch.cuda
+    if own and torchs and _refuses_cuda(question, own, torchs):
+        summary = f"{package} is built for CUDA {own}, and torch for CUDA {torchs}."
         yield say("fails", "companion-mismatch", summary)
     elif package.name in COMPANIONS and question.variant and torch.vendor:
         vendor = Build(None, question.variant).vendor
@@ -267,11 +254,11 @@ def _for_another_torch(question: Question, torch: Build) -> Iterator[Judgement]:
         yield say("limited", "companion-mismatch", summary)
 
 
-def _refuses_cuda(question: Question, own: Version, theirs: Version) -> bool:
+def _refuses_cuda(question: Question, own: Version, torchs: Version) -> bool:
     compares = question.known.same_cuda
     if compares == "minor" and len(own.numbers) > 1 and question.package.from_makers:
-        return own.series != theirs.series
-    return bool(compares) and own.major != theirs.major
+        return own.series != torchs.series
+    return bool(compares) and own.major != torchs.major
 
 
 def _spellings(question: Question, torch: Build) -> list[Version | None]:
@@ -331,11 +318,11 @@ def _for_another_cuda(question: Question) -> Iterator[Judgement]:
     if not own or not cards:
         return
     driver = judge_driver(str(package), Version.of(own.major, 0), question.machine, cards)
-    theirs = question.torch_cuda
+    torchs = question.torch_cuda
     if driver.verdict == "fails":
         yield driver
-    elif theirs and theirs.major != own.major:
-        summary = f"{package} is built for CUDA {own.major}, and this torch for CUDA {theirs}."
+    elif torchs and torchs.major != own.major:
+        summary = f"{package} is built for CUDA {own.major}, and this torch for CUDA {torchs}."
         evidence = (
             f"It runs only if the libraries of CUDA {own.major} are there too, and the two sets "
             "can write over each other's files."

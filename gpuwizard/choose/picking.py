@@ -1,4 +1,4 @@
-"""Which release of a package goes with a build of torch: the installed one, or a catalog's."""
+"""Which release of one package goes with a build of torch: the installed one, or a catalog's."""
 
 from __future__ import annotations
 
@@ -20,6 +20,27 @@ from gpuwizard.model.request import admits
 from gpuwizard.model.versions import Version
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """A package that was asked for, or that one of those needs."""
+
+    requirement: Requirement  # all that is asked of it so far
+    needed_by: str | None = None
+    by_extra: bool = False  # as jax[cuda12] asks for its plugin
+
+    @property
+    def name(self) -> str:
+        return self.requirement.name
+
+
+@dataclass(frozen=True)
+class Pick:
+    facts: PackageFacts | None = None  # None if no wheel fits
+    package: Package | None = None  # None also where the installed release stays
+    objection: Judgement | None = None  # no release is free of one
+    must_pin: bool = False  # left to itself, the installer might take another
+
+
 class InstalledPackages:
     """Those other than torch, and whether each can stay beside a build."""
 
@@ -29,23 +50,21 @@ class InstalledPackages:
         self.distributions = target.destination.distributions
         self.names = {*self.distributions, *(self.installed.packages or ())}
         self.markers = tags.markers(self.machine)
-        self._parsed = lru_cache(maxsize=None)(self._parse)
-
-    def has(self, name: str) -> bool:
-        return name in self.names
 
     def version(self, name: str) -> Version | None:
+        """Return the installed version of a package, if it is known."""
         found = self.distributions.get(name)
         return self.installed.version(name) or Version.parse(found.version if found else None)
 
     def meets(self, requirement: Requirement) -> bool:
+        """Return whether such a release is installed, whatever its extras need."""
         name = requirement.name
-        return self.has(name) and admits(requirement.specifier, self.version(name))
+        return name in self.names and admits(requirement.specifier, self.version(name))
 
     def facts(self, name: str) -> PackageFacts:
         """Return what holds of an installed package beside any torch: all but its linking."""
-        found = replace(facts_in(self.installed, name), version=self.version(name))
-        found = replace(found, beside=None, files=None)
+        found = facts_in(self.installed, name)
+        found = replace(found, version=self.version(name), beside=None, files=None)
         record = self.distributions.get(name)
         if not record or self.target.preview:
             return found
@@ -53,22 +72,10 @@ class InstalledPackages:
 
         return replace(found, origin=origin_kind(record), requires=record.requires)
 
-    def needs(self, requirement: Requirement) -> tuple[Requirement, ...]:
-        """Return what the installed package requires, with the extras of `requirement`."""
-        found = self.distributions.get(requirement.name)
-        return self.needs_in(found.requires if found else (), requirement.extras)
-
-    def needs_in(self, lines: Iterable[str], extras: Iterable[str] = ()) -> tuple[Requirement, ...]:
-        """Return those of any package's requirements that hold on this machine."""
-        return self._parsed(tuple(lines), frozenset(extras))
-
-    def needing(self, name: str) -> list[tuple[str, Requirement]]:
-        """Return each installed package that requires `name`, with that requirement."""
-        return [
-            (dependent, need)
-            for dependent, line in self._lines_by_name.get(name, ())
-            for need in self.needs_in([line])
-        ]
+    def needs(self, name: str, extras: Iterable[str] = ()) -> list[Requirement]:
+        """Return what an installed package requires on this machine."""
+        found = self.distributions.get(name)
+        return list(applying(found.requires if found else (), self.markers, extras))
 
     def is_whole(self, requirement: Requirement, build: Build | None = None) -> bool:
         """It is installed with what its extras need. Given a `build`, all of that can stay too."""
@@ -80,50 +87,52 @@ class InstalledPackages:
             seen.add(key)
             if not (self.may_stay(each, build) if build else self.meets(each)):
                 return False
-            usual = {need.name for need in self.needs(Requirement(each.name))}
-            queue += (n for n in self.needs(each) if self.meets(n) or n.name not in usual)
+            usual = {need.name for need in self.needs(each.name)}
+            for need in self.needs(each.name, each.extras):
+                if self.meets(need) or need.name not in usual:
+                    queue.append(need)
         return True
 
     def may_stay(self, requirement: Requirement, build: Build) -> bool:
+        """Return whether such a release is installed, and would work beside `build`."""
         name = requirement.name
-        if not self.meets(requirement):
+        if not self.meets(requirement) or self.objection(name, build):
             return False
         if self.torch.stays(build):
-            return not self.misfit(name, build)
-        if known_packages.is_built_on_torch(name) or self.misfit(name, build):
+            return True
+        if known_packages.is_built_on_torch(name):
             return False
-        demand = demand_of(name, self.installed)
-        return not ruled_out_by(build, [demand]) and not self.must_be_rebuilt(name, build)
+        if ruled_out_by(build, [demand_of(name, self.installed)]):
+            return False
+        if self.torch.offer and _interface(self.torch.offer.build) == _interface(build):
+            return True
+        return name not in self._linked_to_torch
 
-    def misfit(self, name: str, build: Build | None) -> Judgement | None:
+    def objection(self, name: str, build: Build | None) -> Judgement | None:
         """Return the verdict on an installed package, if it is a reason to replace that package."""
         if naming.is_library_of_torch(name):
             return None
         if not (build and self.torch.stays(build)):
-            return objecting(judge(self.facts(name), build, self.machine))
+            return _objecting(judge(self.facts(name), build, self.machine))
         found = self._verdicts.get(name)
         if not found or not found.concern:
             return None
         is_for_another_torch = found.concern.code in ("companion-mismatch", "torch-too-old")
         if found.verdict == "fails" and (is_for_another_torch or name not in COMPANIONS):
             return found
-        return found if is_for_another_torch and name in self._named else None
+        if is_for_another_torch and name in by_name(self.torch.request.companions):
+            return found
+        return None
 
     def fault_of_release(self, name: str) -> Judgement | None:
         """Return the fault that the installed files show, if a new copy would have it too."""
         if not (self.torch.offer and self.torch.fits) or name in COMPANIONS:
             return None
-        found = self.misfit(name, self.torch.offer.build)
+        found = self.objection(name, self.torch.offer.build)
         if not found or found.verdict != "fails" or self.facts(name).origin != "pypi":
             return None
         code = found.reasons[0].code
         return found if code == "companion-mismatch" or code.startswith("arch-") else None
-
-    def must_be_rebuilt(self, name: str, build: Build) -> bool:
-        """It was compiled against the installed torch, whose C++ interface `build` lacks."""
-        if self.torch.offer and _interface(self.torch.offer.build) == _interface(build):
-            return False
-        return known_packages.is_extension(name) or name in self._linked_to_torch
 
     @cached_property
     def followers(self) -> list[str]:
@@ -132,8 +141,9 @@ class InstalledPackages:
         for name in self.installed.requires_torch:
             if exact_pin(demand_of(name, self.installed).spec):
                 names.add(name)
-        for name, _ in self._lines_by_name.get("torch", ()):
-            if name not in self.installed.requires_torch:  # it names torch under an extra
+        for name, found in self.distributions.items():
+            names_torch = "torch" in map(name_in, found.requires)
+            if names_torch and name not in self.installed.requires_torch:  # so under an extra
                 names.add(name)
         names -= {"torch", *COMPANIONS}
         return sorted(name for name in names if not naming.is_library_of_torch(name))
@@ -143,18 +153,6 @@ class InstalledPackages:
         """The doctor's own."""
         judged = judge_snapshot(self.target.judged_snapshot).installed.gpu_packages
         return {each.name: each for each in judged or ()}
-
-    @cached_property
-    def _named(self) -> set[str]:
-        return set(by_name(self.torch.request.companions))
-
-    @cached_property
-    def _lines_by_name(self) -> dict[str, list[tuple[str, str]]]:
-        lines: dict[str, list[tuple[str, str]]] = {}
-        for found in self.distributions.values():
-            for line in found.requires:
-                lines.setdefault(name_in(line), []).append((found.name, line))
-        return lines
 
     @cached_property
     def _linked_to_torch(self) -> set[str]:
@@ -170,87 +168,53 @@ class InstalledPackages:
         without = judge_stack(self.target.destination, self.machine, removed={"torch"})
         return {each.name for each in without if any(r.code == "no-torch" for r in each.reasons)}
 
-    def _parse(self, lines: tuple[str, ...], extras: frozenset[str]) -> tuple[Requirement, ...]:
-        return tuple(applying(lines, self.markers, extras))
 
-
-@dataclass(frozen=True)
-class Pick:
-    package: Package | None = None  # None if no wheel fits
-    needs: tuple[Requirement, ...] = ()  # with the extras that were asked for
-    misfit: Judgement | None = None  # no release is free of one
-    must_pin: bool = False  # left to itself, the installer might take another
-    from_source: bool = False  # its recent releases have no wheel, and the installer builds one
-
-
-@dataclass(frozen=True)
-class Member:
-    """A package that was asked for, or that one of those needs."""
-
-    requirement: Requirement  # all that is asked of it so far
-    depth: int = 1
-    needed_by: str | None = None
-    by_extra: bool = False  # as jax[cuda12] asks for its plugin
-    pick: Pick | None = None  # None where the installed one stays
-
-    @property
-    def name(self) -> str:
-        return self.requirement.name
-
-
-class ReleasePicker:
+class Picker:
     """Picks from a catalog, and remembers: one build after another asks for the same packages."""
 
     def __init__(self, catalog: Catalog, existing: InstalledPackages) -> None:
         self.catalog, self.existing, self.machine = catalog, existing, existing.machine
         self._best = lru_cache(maxsize=None)(self._find_best)
 
-    def for_machine(self, requirement: Requirement) -> Pick:
-        """Return the best release if torch could be any."""
-        return self._best(str(requirement), None)
-
-    def beside(self, requirement: Requirement, build: Build) -> Pick:
-        """Return the best release for this build."""
-        if requirement.name in COMPANIONS:
-            return self._best(str(requirement), build)
-        usual = self.for_machine(requirement)
-        if usual.from_source:
+    def pick(self, requirement: Requirement, build: Build | None) -> Pick:
+        """Return the best release for this build or, with none, if torch could be any."""
+        line = str(requirement)
+        if not build or requirement.name in COMPANIONS:
+            return self._best(line, build)
+        usual = self._best(line, None)
+        if not usual.facts and not known_packages.is_extension(requirement.name):
+            return usual  # only an extension has wheels that the indexes do not list
+        package = usual.package if self._admits(usual, build) and not usual.must_pin else None
+        if package and self.objection(package, requirement, build) == usual.objection:
             return usual
-        package = None if usual.must_pin or not _admit(usual.needs, build) else usual.package
-        if package and self.misfit(package, requirement, build) == usual.misfit:
-            return usual
-        found = self._best(str(requirement), build)
+        found = self._best(line, build)
         return replace(found, must_pin=found.must_pin or usual.must_pin)
 
-    def misfit(
+    def objection(
         self, package: Package, requirement: Requirement, build: Build | None
     ) -> Judgement | None:
         """Return the verdict on a release, if it objects. With no `build`, beside any torch."""
-        facts = replace(PackageFacts.of(package), extras=frozenset(requirement.extras))
+        facts = _facts_of(package, requirement)
         known = known_packages.known(package.name, package.version.release, self.machine.os)
-        if known.kernels_in:
-            facts = replace(
-                facts, beside={known.kernels_in: self._version(known.kernels_in, build)}
-            )
-        if found := objecting(judge(facts, build, self.machine)):
+        if build and known.kernels_in:
+            version = self._version_beside(Requirement(known.kernels_in), build)
+            facts = replace(facts, beside={known.kernels_in: version})
+        if found := _objecting(judge(facts, build, self.machine)):
             return found
-        if build and package.version == self.existing.version(package.name):
-            says_its_torch = known.torch or _is_for_one_torch(package)
-            request = self.existing.torch.request
-            is_open = says_its_torch or request.torch or request.variant
-            if self.existing.torch.stays(build) or not is_open:
-                return self.existing.fault_of_release(package.name)
-        return None
-
-    def _version(self, name: str, build: Build | None) -> Version | None:
-        """Return the release of a package that would be there beside `build`."""
-        requirement = Requirement(name)
-        if not build:
+        if not build or package.version != self.existing.version(package.name):
             return None
-        if self.existing.may_stay(requirement, build):
-            return self.existing.version(name)
-        package = self.beside(requirement, build).package
-        return package.version if package else self.existing.version(name)
+        request = self.existing.torch.request
+        torch_is_named = (
+            known.torch or _is_for_one_torch(package) or request.torch or request.variant
+        )
+        if torch_is_named and not self.existing.torch.stays(build):
+            return None  # what its files lack today, that torch may have
+        return self.existing.fault_of_release(package.name)
+
+    def _version_beside(self, requirement: Requirement, build: Build) -> Version | None:
+        stays = self.existing.may_stay(requirement, build)
+        package = None if stays else self.pick(requirement, build).package
+        return package.version if package else self.existing.version(requirement.name)
 
     def _find_best(self, line: str, build: Build | None) -> Pick:
         requirement = Requirement(line)
@@ -261,22 +225,24 @@ class ReleasePicker:
             is_unread = package.requires is None and not known_packages.is_listed(package.name)
             if not (is_unread or self._is_vouched_for(package, requirement)):
                 return False
-            return not self.misfit(package, requirement, build)
+            return not self.objection(package, requirement, build)
 
         newest = self.catalog.companion(requirement, build)
-        if not newest:
+        if not newest or (not build and self._is_left_over(newest, requirement)):
             return Pick()
-        if not build and self._is_left_over(newest, requirement):
-            return Pick(from_source=True)
-        misfit = self.misfit(newest, requirement, build)
+        objection = self.objection(newest, requirement, build)
         # An older release has a lower floor on torch only because it did not know better.
-        is_curable = misfit and misfit.reasons[0].code != "torch-too-old"
+        is_curable = objection and objection.reasons[0].code != "torch-too-old"
         if is_curable and (older := self.catalog.companion(requirement, build, is_better)):
-            return Pick(older, self._needs_of(older, requirement), must_pin=True)
-        return Pick(newest, self._needs_of(newest, requirement), misfit, _is_for_one_torch(newest))
+            return Pick(_facts_of(older, requirement), older, must_pin=True)
+        return Pick(_facts_of(newest, requirement), newest, objection, _is_for_one_torch(newest))
 
-    def _needs_of(self, package: Package, requirement: Requirement) -> tuple[Requirement, ...]:
-        return self.existing.needs_in(PackageFacts.of(package).requires, requirement.extras)
+    def _admits(self, pick: Pick, build: Build) -> bool:
+        if not pick.facts:
+            return False
+        version = build.package.version if build.package else build.torch
+        needs = applying(pick.facts.requires, self.existing.markers, pick.facts.extras, {"torch"})
+        return all(admits(need.specifier, version) for need in needs)
 
     def _is_vouched_for(self, package: Package, requirement: Requirement) -> bool:
         """Something is known of this very release, so that no objection to it means something.
@@ -287,7 +253,10 @@ class ReleasePicker:
         known = known_packages.known(name, package.version.release, system)
         if known.optional or known != known_packages.known(name, None, system):
             return True
-        return bool(naming.stated_cuda(name, self._needs_of(package, requirement)))
+        needs = applying(
+            PackageFacts.of(package).requires, self.existing.markers, requirement.extras
+        )
+        return bool(naming.stated_cuda(name, needs))
 
     def _is_left_over(self, newest: Package, requirement: Requirement) -> bool:
         """A wheel of plain Python says nothing of the later releases that come only as source."""
@@ -297,7 +266,11 @@ class ReleasePicker:
         return is_plain and self.catalog.has_source(later)
 
 
-def objecting(judgement: Judgement) -> Judgement | None:
+def _facts_of(package: Package, requirement: Requirement) -> PackageFacts:
+    return replace(PackageFacts.of(package), extras=frozenset(requirement.extras))
+
+
+def _objecting(judgement: Judgement) -> Judgement | None:
     """Return `judgement` if another release, or another torch, would be better."""
     if judgement.verdict not in ("limited", "fails") or judgement.reasons[0].code == "cpu-edition":
         return None
@@ -305,12 +278,8 @@ def objecting(judgement: Judgement) -> Judgement | None:
 
 
 def _interface(build: Build) -> tuple[Version | None, int | None]:
-    return build.torch.series if build.torch else None, build.cuda_major
-
-
-def _admit(needs: Iterable[Requirement], build: Build) -> bool:
-    version = build.package.version if build.package else build.torch
-    return all(admits(each.specifier, version) for each in needs if each.name == "torch")
+    """Return what decides whether code that was compiled against one torch loads with another."""
+    return build.torch and build.torch.series, build.cuda_major
 
 
 def _is_for_one_torch(package: Package) -> bool:
