@@ -1,10 +1,9 @@
-"""The IPython magics. Each imports its own code, so that loading the extension stays quick."""
+"""The IPython magics. Their code is imported on first use, so that loading stays quick."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib
 import shlex
 from dataclasses import replace
 from typing import Any
@@ -12,17 +11,9 @@ from typing import Any
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import Bool
 
-from gpuwizard.model.problem import BadInput, Cancelled, Failure
-from gpuwizard.notebook.frontend import (
-    Cells,
-    FrontEnd,
-    Output,
-    Stopped,
-    TorchWatch,
-    View,
-    first_sight,
-    note_loaded_modules,
-)
+from gpuwizard.model.problem import BadInput, Cancelled
+from gpuwizard.notebook.frontend import Cells, FrontEnd, Output, Stopped, View, first_sight
+from gpuwizard.notebook.watch import Watch, show_hint
 from gpuwizard.terminal.arguments import parser_for, request_from
 from gpuwizard.terminal.face import Face
 
@@ -64,8 +55,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 def _magic(command: str) -> Any:
     def magic(self: GpuWizard, line: str, cell: str | None = None) -> None:
-        self.cells.running = 1  # we may have been loaded after this cell started
-        _run(FrontEnd.of(self.shell, self.cells), command, line, cell)
+        self.watch.cells.running = 1  # we may have been loaded after this cell started
+        _run(FrontEnd.of(self.shell, self.watch.cells), command, line, cell)
 
     magic.__name__, magic.__doc__ = f"gpu_{command}", _parser(command).format_help()
     return line_cell_magic(magic) if command == "doctor" else line_magic(magic)
@@ -78,13 +69,16 @@ def _run(
         arguments = _parser(command).parse_args(split(line))
         arguments.cell = cell
         pasted = bool(cell or getattr(arguments, "paste", None))
-        front = replace(front, face=Face(request_from(arguments), notebook=True, pasted=pasted))
+        face = Face(request_from(arguments), notebook=True, pasted=pasted)
+        in_text = any(vars(arguments).get(name) for name in ("yes", "menu", "dry_run", "json"))
+        front = replace(front, face=face, in_text=in_text)
         if not front.terminal and not resumed:
             front.card.show(first_sight(), provisional=True)
+        from gpuwizard.notebook import commands
+
         if command in ("setup", "smoke") and not resumed:
-            _pick_up(front)
-        module, name = ("doctor", "run") if command == "doctor" else ("commands", command)
-        getattr(importlib.import_module(f"gpuwizard.notebook.{module}"), name)(front, arguments)
+            commands.say_what_was_missed(front)
+        getattr(commands, command)(front, arguments)
     except SystemExit:  # argparse, after --help
         return
     except Stopped:
@@ -101,19 +95,6 @@ def _run(
         raise Stopped(views.problem(problem, front.face).text) from None
 
 
-def _pick_up(front: FrontEnd) -> None:
-    """Say what the user may have missed: a restart that is due, or what came before one."""
-    from gpuwizard.notebook import restart, state, views
-
-    if state.current and state.current.is_open and front.widgets:
-        return  # the form says it, with a button
-    if state.unrestarted:
-        news = "This kernel has not been restarted since its last install."
-        Output().show(views.soft([f"! {news} {restart.by_hand(state.unrestarted.then)}"]))
-    else:
-        Output().show(views.soft([restart.pick_up_receipt()]))
-
-
 @magics_class
 class GpuWizard(Magics):
     hints = Bool(True, help="Explain a known GPU error under its traceback.").tag(config=True)
@@ -127,47 +108,18 @@ class GpuWizard(Magics):
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self.cells = Cells()
+        self.watch = Watch(shell, self.explain)
 
     def explain(self, result: Any) -> None:
         """Called after every cell, and does nothing unless that cell failed."""
         error = result and result.error_in_exec
-        if not (self.hints and isinstance(error, Exception)) or isinstance(error, Stopped):
-            return
-        from gpuwizard.notebook.doctor import show_hint
-
-        show_hint(FrontEnd.of(self.shell, self.cells), error)
-
-    def torch_replaced(self, version_py: str, cuda_header: str) -> None:
-        """Called with the old torch's files, after a cell that has replaced them."""
-        from gpuwizard.install.guard import after_replacement
-        from gpuwizard.notebook.commands import offer_way_back
-
-        with contextlib.suppress(Failure):  # the cell is the user's, and did not ask us anything
-            if problem := after_replacement(version_py, cuda_header):
-                offer_way_back(FrontEnd.of(self.shell, self.cells), problem)
-
-    def allow_second_load(self, info: Any) -> None:
-        """Otherwise every later Run All would print that the extension is "already loaded"."""
-        shell: Any = self.shell
-        if "load_ext gpuwizard" in info.raw_cell:
-            shell.extension_manager.loaded.discard("gpuwizard")
+        if self.hints and isinstance(error, Exception) and not isinstance(error, Stopped):
+            show_hint(FrontEnd.of(self.shell, self.watch.cells), error)
 
 
 def register(shell: Any) -> None:
-    if type(shell.magics_manager.registry.get("GpuWizard")) is GpuWizard:
-        return
-    magics = GpuWizard(shell)
-    shell.events.register("pre_run_cell", magics.allow_second_load)
-    shell.register_magics(magics)
-    shell.events.register("pre_run_cell", magics.cells.started)
-    shell.events.register("post_run_cell", magics.cells.ended)
-    shell.events.register("post_run_cell", magics.explain)
-    note_loaded_modules(shell)
-    shell.events.register("post_run_cell", lambda result: note_loaded_modules(shell))
-    watch = TorchWatch(magics.cells, magics.torch_replaced)
-    shell.events.register("pre_run_cell", watch.cell_starts)
-    shell.events.register("post_run_cell", watch.cell_ended)
+    if type(shell.magics_manager.registry.get("GpuWizard")) is not GpuWizard:
+        shell.register_magics(GpuWizard(shell))
 
 
 def resume(output_id: str, html: str, text: str, then: str) -> None:

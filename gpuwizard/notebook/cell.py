@@ -45,10 +45,9 @@ def present(
     line: str = "",
     ask: Callable[[Target], Screen] | None = None,
     yes: bool = False,
-    menu: bool = False,
 ) -> None:
     """Like `offer`, but carry out the main task with `yes`, or where the user agrees in text."""
-    if front.widgets and not (yes or menu):
+    if front.widgets:
         offer(front, screen, line, ask)
         return
     task = screen.buttons[0] if screen.buttons else None
@@ -62,7 +61,7 @@ def present(
             show(front, Screen(views.message("note", "Nothing was changed.")), line)
             return
     if question := carry_out(front, task, asked=not yes):
-        present(front, question, line, yes=yes, menu=menu)
+        present(front, question, line, yes=yes)
 
 
 def beneath(front: FrontEnd) -> FrontEnd:

@@ -1,4 +1,4 @@
-"""The magics other than the doctor: `%gpu_setup`, smoke, undo, compile and guard."""
+"""A function for each magic: it makes a screen, and hands that to `cell.py`."""
 
 from __future__ import annotations
 
@@ -13,34 +13,47 @@ from gpuwizard.choose.target import Target, examine, examine_despite_policy
 from gpuwizard.compile.carry_out import compile_and_install
 from gpuwizard.compile.recipe import plain_command, recipe_for
 from gpuwizard.compile.recipe import plan_note as recipe_note
+from gpuwizard.diagnosis import report as forum
+from gpuwizard.doctor.examine import Diagnosis
+from gpuwizard.doctor.examine import doctor as diagnose
 from gpuwizard.install import guard as guarding
 from gpuwizard.install.carry_out import Outcome, ensure, install, plan_note
 from gpuwizard.install.undo import preview_undo
 from gpuwizard.judge.builds import judge_build
 from gpuwizard.model.build import describe_variant
 from gpuwizard.model.job import Event, Job
-from gpuwizard.model.problem import Problem
+from gpuwizard.model.problem import BadInput, Problem
 from gpuwizard.model.request import Remedy
-from gpuwizard.notebook import cell, jobs, proposal, state, views
-from gpuwizard.notebook.frontend import FrontEnd, Stopped, View
-from gpuwizard.notebook.jobs import Action, Done, Screen, Task
+from gpuwizard.notebook import cell, jobs, proposal, restart, state, views
+from gpuwizard.notebook.frontend import FrontEnd, Output, Stopped, View
+from gpuwizard.notebook.jobs import Action, Button, Done, Screen, Task
 from gpuwizard.notebook.proposal import ChooserFor, Resolving, Selection
 from gpuwizard.smoke.report import SmokeReport
 from gpuwizard.smoke.run import smoke as run_smoke_test
-from gpuwizard.system.files import are_several
+from gpuwizard.system.files import are_several, read_text
 from gpuwizard.system.loaded_modules import loaded_packages
 from gpuwizard.terminal.face import Face
 from gpuwizard.terminal.menu import menu
-from gpuwizard.terminal.text import offer_text
+from gpuwizard.terminal.text import fleet_text, offer_text
+
+TEXT_BOX = "-"  # what --paste means without a file
+_PASTE = "To ask about an error message, paste it into a cell beneath the line `%%gpu_doctor`."
 
 
-def _gets_a_form(front: FrontEnd, arguments: Namespace) -> bool:
-    """Return whether widgets will ask. If not, first wait for the job that a form has begun."""
-    given = vars(arguments)
-    if front.widgets and not any(given.get(name) for name in ("yes", "menu", "dry_run", "json")):
-        return True
-    cell.wait_for_form(front)
-    return False
+def say_what_was_missed(front: FrontEnd) -> None:
+    """Say what the user may have missed: a restart that is due, or what came before one."""
+    if state.current and state.current.is_open and front.widgets:
+        return  # the form says it, with a button
+    if state.unrestarted:
+        news = "This kernel has not been restarted since its last install."
+        Output().show(views.soft([f"! {news} {restart.by_hand(state.unrestarted.then)}"]))
+    else:
+        Output().show(views.soft([restart.pick_up_receipt()]))
+
+
+def _wait_unless_a_form_follows(front: FrontEnd) -> None:
+    if not front.widgets:
+        cell.wait_for_form(front)
 
 
 def setup(front: FrontEnd, arguments: Namespace) -> None:
@@ -49,20 +62,17 @@ def setup(front: FrontEnd, arguments: Namespace) -> None:
         _for_all(front, arguments)
         return
     asks = not (arguments.yes or arguments.dry_run or arguments.json)
-    with_form = _gets_a_form(front, arguments)
+    _wait_unless_a_form_follows(front)
     selection = Selection(front.face.asked)
     chooser_for = proposal.choosers(front.kernel(), not arguments.dry_run, front.looking)
     chooser = chooser_for(selection.request)
-    if with_form:
-        from gpuwizard.notebook.setup_form import SetupForm
-
-        SetupForm(front, selection, chooser_for)
+    if front.widgets:
+        _open_form(front, selection, chooser_for)
     elif asks and front.attended:
         front = cell.beneath(front)
         if plan := menu(chooser, front.face):
-            task = _task(
-                chooser.target, f"Installing {plan.build}", partial(install, chooser, plan)
-            )
+            doing = f"Installing {plan.build}"
+            task = _task(chooser.target, doing, partial(install, chooser, plan))
             cell.carry_out(front, task, asked=True)
     elif asks:
         _show_answer(front, chooser_for, selection)
@@ -72,26 +82,33 @@ def setup(front: FrontEnd, arguments: Namespace) -> None:
         cell.carry_out(front, task, asked=False)
 
 
-def remedy_button(front: FrontEnd, remedy: Remedy) -> jobs.Button | None:
+def _open_form(front: FrontEnd, selection: Selection, chooser_for: ChooserFor) -> None:
+    from gpuwizard.notebook.setup_form import SetupForm
+
+    SetupForm(front, selection, chooser_for)
+
+
+def _remedy_buttons(
+    front: FrontEnd, remedy: Remedy | None, diagnosis: Diagnosis | None = None
+) -> tuple[Button, ...]:
     """Return the button for `remedy`, if it is an install or a cure on this machine."""
-    step = front.face.step(remedy)
-    if step.elsewhere or not front.widgets:
-        return None
+    if not remedy or not front.widgets or front.face.step(remedy).elsewhere:
+        return ()
+    if remedy.command != "install":
+        return (proposal.fix_task(front, remedy, diagnosis),) if remedy.fix else ()
+    selection = Selection(front.face.step(Remedy()).request).following(remedy)
 
     def open_form() -> None:
-        from gpuwizard.notebook.setup_form import SetupForm
+        _open_form(front, selection, proposal.choosers(front.kernel()))
 
-        selection = Selection(front.face.step(Remedy()).request).following(remedy)
-        SetupForm(front, selection, proposal.choosers(front.kernel()))
-
-    if step.command == "install":
-        return Action("Open this fix in the form", open_form)
-    return proposal.fix_task(front, remedy)
+    return (Action("Open this fix in the form", open_form),)
 
 
-def offer_way_back(front: FrontEnd, replaced: Problem) -> None:
-    """Under a cell that has replaced a working torch, offer to put that back in one click."""
-    assert replaced.remedy
+def offer_way_back(front: FrontEnd, version_py: str, cuda_header: str) -> None:
+    """Offer to put back the torch that had these files, if it worked and the new one does not."""
+    replaced = guarding.after_replacement(version_py, cuda_header)
+    if not (replaced and replaced.remedy):
+        return
     remedy, label = replaced.remedy, "Install a torch that runs here"
     if remedy.torch and remedy.variant:
         label = f"Put torch {remedy.torch} ({describe_variant(remedy.variant)}) back"
@@ -116,7 +133,6 @@ def _task(target: Target, doing: str, act: Callable[[Job], Outcome], json: bool 
 
 def _for_all(front: FrontEnd, arguments: Namespace) -> None:
     from gpuwizard.classroom.fleet import choose_for_all
-    from gpuwizard.terminal.text import fleet_text
 
     fleet = choose_for_all(front.face.asked)
     view = views.copyable(fleet_text(fleet, front.face))
@@ -167,21 +183,20 @@ def _smoke_screen(report: SmokeReport, target: Target, front: FrontEnd) -> Scree
         cause = causes[0]
         is_curable = report.failed and not (cause.command or face.asked.partition)
         remedy = cause.remedy or (proposal.CURE if is_curable else None)
-        button = remedy_button(front, remedy) if remedy else None
         lead = replace(cause, summary=report.summary, fix=views.sentences(cause.summary, cause.fix))
-        screen = Screen.of(lead, face, (button,) if button else ())
+        screen = Screen.of(lead, face, _remedy_buttons(front, remedy))
     problems = [*report.findings, *target.notes]
     details = views.remarks(problems, face, more, said=screen.headline.text)
     return replace(screen, details=details, target=target)
 
 
 def undo(front: FrontEnd, arguments: Namespace) -> None:
-    with_form = _gets_a_form(front, arguments)
+    _wait_unless_a_form_follows(front)
     target = examine_despite_policy(front.face.asked, front.kernel(), front.looking)
     ask = partial(_undo_screen, front.face)
-    screen = Screen(View(), target=target) if with_form and state.running() else ask(target)
+    screen = Screen(View(), target=target) if state.running() else ask(target)
     line = front.face.line(Remedy("undo"))
-    cell.present(front, screen, line, ask, arguments.yes, arguments.menu)
+    cell.present(front, screen, line, ask, arguments.yes)
 
 
 def _undo_screen(face: Face, target: Target) -> Screen:
@@ -199,7 +214,7 @@ def _undo_screen(face: Face, target: Target) -> Screen:
 
 def compile(front: FrontEnd, arguments: Namespace) -> None:
     only_looks = arguments.dry_run or (arguments.json and not arguments.yes)
-    _gets_a_form(front, arguments)
+    _wait_unless_a_form_follows(front)
     face = front.face
     target = examine(face.asked, front.kernel(), repair=not only_looks)
     if only_looks and arguments.json:
@@ -211,7 +226,7 @@ def compile(front: FrontEnd, arguments: Namespace) -> None:
         cell.show(front, ask(target))
     else:
         line = face.line(Remedy("compile"))
-        cell.present(front, ask(target), line, ask, arguments.yes, arguments.menu)
+        cell.present(front, ask(target), line, ask, arguments.yes)
 
 
 def _compile_screen(face: Face, arguments: Namespace, target: Target) -> Screen:
@@ -248,3 +263,75 @@ def guard(front: FrontEnd, arguments: Namespace) -> None:
     pin = guarding.switch(front.face.asked, arguments.on, arguments.off, Job(events.append))
     notes = [event for event in events if isinstance(event, Problem)]
     front.card.show(views.problems([*notes, pin], front.face))
+
+
+def doctor(front: FrontEnd, arguments: Namespace) -> None:
+    if arguments.paste == TEXT_BOX and not arguments.cell:
+        _ask_for_paste(front, arguments)
+        return
+    paste = None if arguments.paste in (None, TEXT_BOX) else read_text(arguments.paste)
+    paste = "\n\n".join(filter(None, [paste, arguments.cell])) if arguments.cell else paste
+    request = front.face.asked
+    look = partial(diagnose, request, front.kernel(), paste)
+    runs_code = request.code or request.from_file
+    diagnosis = cell.follow(front, look) if runs_code else look(front.looking)
+    if request.fix:
+        from gpuwizard.notebook import cure
+
+        cure.fix(front, arguments, diagnosis)
+    elif arguments.json:
+        front.card.show(views.machine(diagnosis.snapshot, diagnosis.environment))
+        front.body.show(views.document(front.face.with_commands(diagnosis.to_json())))
+    else:
+        cell.offer(front, _doctor_screen(front, diagnosis, arguments, paste))
+
+
+def _doctor_screen(
+    front: FrontEnd, diagnosis: Diagnosis, arguments: Namespace, paste: str | None
+) -> Screen:
+    """Return the machine, the root cause and its button, with all else folded beneath."""
+    found, is_here = diagnosis.findings, bool(diagnosis.environment)
+    face = replace(front.face, pasted=not is_here and paste is not None)
+    card = views.machine(diagnosis.snapshot, diagnosis.environment)
+    markdown = views.message("note", forum.READ_FIRST)
+    markdown += views.copyable(forum.report(diagnosis.snapshot, found))
+    if arguments.report:
+        return Screen(card + markdown)
+
+    def look_here(job: Job) -> Screen:
+        here = diagnose(replace(face.asked, here=True), front.kernel(), paste, job)
+        return _doctor_screen(front, here, arguments, paste)
+
+    buttons: tuple[Button, ...] = ()
+    if is_here and found:
+        buttons = _remedy_buttons(replace(front, face=face), found[0].remedy, diagnosis)
+    elif face.pasted and not face.asked.snapshots:
+        buttons = (Task("This happened on this machine", "Looking at this machine", look_here),)
+    first, details = views.findings(found, face, has_its_button=is_here and bool(buttons))
+    details += views.packages(diagnosis.packages, face, found, unfolded=True)
+    details += views.fold("Report, to copy to a teacher or a forum", View(markdown.html))
+    if is_here and paste is None:
+        details += views.soft([_PASTE])
+    return Screen(card + first, details, buttons)
+
+
+def _ask_for_paste(front: FrontEnd, arguments: Namespace) -> None:
+    fix = "Save the text in a file, and run `%gpu_doctor --paste FILE`."
+    if not front.widgets:
+        raise BadInput("A text box cannot be shown here.", fix)
+    from ipywidgets import Textarea
+
+    from gpuwizard.notebook.form import Form
+
+    def read() -> Screen:
+        diagnosis = diagnose(front.face.asked, front.kernel(), box.value)
+        screen = _doctor_screen(front, diagnosis, arguments, box.value)
+        return replace(screen, buttons=(*screen.buttons, button))
+
+    question = views.message(
+        "next",
+        "Paste what the machine printed.",
+        "`nvidia-smi`, `collect_env`, `pip list`, `conda list`, a traceback, or several at once.",
+    )
+    box, button = Textarea(rows=10, placeholder="Paste here"), Action("Diagnose", read)
+    Form(front, Screen(question, buttons=(button,)), line="%gpu_doctor --paste FILE", above=[box])

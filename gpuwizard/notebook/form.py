@@ -43,10 +43,23 @@ def reveal(widget: Any, shown: object) -> None:
     widget.layout.display = None if shown else "none"
 
 
-def toggle(label: str, on_change: Callable[[], None]) -> Any:
-    made = widgets.ToggleButton(description=label, tooltip=label)  # or ipywidgets 8 says "null"
-    made.observe(lambda _: on_change(), "value")
-    return made
+def on_change(control: Any, react: Callable[[Any], None]) -> Any:
+    """Call `react` with each value that the user gives `control`, and none that we draw.
+
+    The page's message arrives in the kernel's thread, so it waits here until a drawing is whole.
+    """
+    apply = control.set_state
+
+    def set_state(message: dict[str, Any]) -> None:
+        with state.lock:
+            before = control.value
+            apply(message)
+            if control.value != before:
+                react(control.value)
+
+    control.set_state = set_state
+    control.tooltip = control.description  # or ipywidgets 8 says "null"
+    return control
 
 
 def close(widget: Any) -> None:
@@ -82,7 +95,7 @@ class Form:
         self._buttons: dict[str, Any] = {}  # by label, so that a click tells what the button said
         self._controls = [*above, *beside, *below]
         self._top, self._folds, self._button_row = widgets.HTML(), widgets.HTML(), box("gw-row")
-        self._show_log = toggle("Log", self.draw)
+        self._show_log = on_change(widgets.ToggleButton(description="Log"), lambda _: self.draw())
         self._loss = widgets.HTML(views.aside(_LOSS).framed)
         styles = widgets.HTML(style() + _HIDE_SAVED.format(front.card.id))
         reveal(styles, False)

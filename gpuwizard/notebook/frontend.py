@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.machinery
 import importlib.util
 import signal
 import sys
@@ -24,7 +23,6 @@ from gpuwizard.model.request import Request
 from gpuwizard.terminal.face import Face
 
 LOADED_AT = "gpuwizard_loaded_at"  # in IPython's `meta`, where startup.py also writes it
-_TELLING_FILES = ("version.py", "include/ATen/cuda/CUDAConfig.h")  # of which torch it is
 
 
 @dataclass(frozen=True)
@@ -160,13 +158,6 @@ class Cells:
     running = 0
     finished = 0
 
-    def started(self, info: object) -> None:
-        self.running += 1
-
-    def ended(self, result: object) -> None:
-        self.running = max(0, self.running - 1)
-        self.finished += 1
-
     def wait_until_idle(self) -> None:
         """Run All leaves a short gap between cells, which is not idleness."""
         quiet = 0
@@ -183,6 +174,7 @@ class FrontEnd:
     card: Output = field(default_factory=Output)  # the screen, as it is saved
     body: Output = field(default_factory=Output)  # a form's widgets, or a JSON document
     face: Face = Face(Request(), notebook=True)  # once the line has been read, for its request
+    in_text: bool = False  # the line wants no form: it has --yes, --menu, --dry-run or --json
 
     @classmethod
     def of(cls, shell: Any, cells: Cells) -> FrontEnd:
@@ -197,7 +189,9 @@ class FrontEnd:
 
     @property
     def widgets(self) -> bool:
-        return self.attended and not self.terminal and bool(importlib.util.find_spec("ipywidgets"))
+        if self.in_text or self.terminal or not self.attended:
+            return False
+        return bool(importlib.util.find_spec("ipywidgets"))
 
     @property
     def draws_from_threads(self) -> bool:
@@ -244,53 +238,9 @@ class FrontEnd:
         )
 
 
-def note_loaded_modules(shell: Any) -> None:
-    """Record that the modules in memory were loaded by now, to tell if their files are newer."""
-    loaded_at, now = shell.meta.setdefault(LOADED_AT, {}), time.time()
-    for name in list(sys.modules):
-        loaded_at.setdefault(name, now)
-
-
 def _peek(module: object, name: str) -> object:
     """Unlike `getattr`, this wakes no lazy module."""
     try:
         return object.__getattribute__(module, "__dict__").get(name)
     except AttributeError:
         return None
-
-
-class TorchWatch:
-    """Notices a cell that has replaced torch. It runs around every cell, so it reads very little.
-
-    Only the outermost cell counts: what is shown inside `%%capture` is lost.
-    """
-
-    def __init__(self, cells: Cells, replaced: Callable[[str, str], None]) -> None:
-        self._cells, self._replaced = cells, replaced
-        self._last = _torch_files()  # it outlasts an uninstall, which may have a cell of its own
-
-    def cell_starts(self, info: object) -> None:
-        if self._cells.running <= 1:
-            self._last = _torch_files() or self._last
-
-    def cell_ended(self, result: object) -> None:
-        if self._cells.running:
-            return
-        before, self._last = self._last, _torch_files() or self._last
-        if before and before != self._last:
-            self._replaced(*before)
-
-
-def _torch_files() -> tuple[str, str] | None:
-    """The texts in which the torch that a new kernel would import says what it is."""
-    found = importlib.machinery.PathFinder.find_spec("torch")
-    if not (found and found.origin):
-        return None
-    version, header = (_text(Path(found.origin).parent / name) for name in _TELLING_FILES)
-    return version, header
-
-
-def _text(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_bytes().decode(errors="replace")
-    return ""

@@ -46,7 +46,7 @@ class Done:
     then: str = ""  # the line to run after the restart
     document: dict[str, Any] | None = None  # the answer to --json
     packages: tuple[str, ...] = ()  # those that it replaced, even by the same version
-    cure: Task | None = None  # the main button after a failed test
+    cure: Task | None = None  # the main button after a test that failed, wholly or in part
     still_right: frozenset[str] = frozenset()  # modules loaded from the files that it put back
 
     @property

@@ -10,6 +10,7 @@ from typing import Callable, Sequence
 from gpuwizard.choose.chooser import Chooser, resolve
 from gpuwizard.choose.target import Target, completed, look
 from gpuwizard.diagnosis.findings import diagnose
+from gpuwizard.doctor.examine import Diagnosis, doctor
 from gpuwizard.install import guard
 from gpuwizard.install.carry_out import Outcome, change_lines, download_size, refuse_if_protected
 from gpuwizard.model.environment import Kernel
@@ -27,7 +28,7 @@ from gpuwizard.terminal.face import Face, harmless
 from gpuwizard.terminal.text import VERDICTS
 
 ChooserFor = Callable[[Request], Chooser]
-CURE = Remedy("doctor", fix=True)
+CURE = Remedy("doctor", fix=True, torch_alone=True)  # for a torch that failed its test
 CONTROLS = {  # the label of each option's control
     "--torch": "Release",
     "--variant": "Built for",
@@ -46,13 +47,11 @@ class Selection:
     """The state of the form's controls."""
 
     request: Request  # the magic's own, as the controls have changed it
-    ticked: tuple[str, ...] = ()  # companions, which can be unticked again
     pick: Remedy | None = None  # a release and variant; the lists still show the others
 
     @property
     def whole(self) -> Request:
-        request = Remedy(companions=self.ticked).applied_to(self.request)
-        return self.pick.applied_to(request) if self.pick else request
+        return self.pick.applied_to(self.request) if self.pick else self.request
 
     @property
     def face(self) -> Face:
@@ -128,17 +127,6 @@ class Proposal:
         test = last_result(target.destination, target.snapshot)
         return bool(test and not test.ok)
 
-    @property
-    def cure(self) -> Remedy | None:
-        """What a button can do about a refusal or a fault. For a refusal, it can look again."""
-        problem = self.refusal or next(iter(self.faults), None)
-        if problem and problem.remedy and problem.remedy.command == "install":
-            return problem.remedy
-        if not self.refusal or self.refusal.remedy:
-            return None
-        never_runs = self.offer and self.offer.verdict == "fails"
-        return None if never_runs or self.chooser.target.preview else Remedy()
-
 
 class Resolving:
     """The resolver at work on a plan, in a thread: it takes seconds, and the form does not wait."""
@@ -173,7 +161,7 @@ def choosers(kernel: Kernel, repair: bool = True, job: Job | None = None) -> Cho
 
 def propose(chooser_for: ChooserFor, selection: Selection, browse: bool) -> Proposal:
     """Unless the user wants to `browse` the builds, a torch that fits costs no request."""
-    chooser = chooser_for(replace(selection, pick=None).whole)
+    chooser = chooser_for(selection.request)
     choice = chosen = chooser.choice(ask_index=browse)
     offer = choice.selected
     if selection.pick:
@@ -210,17 +198,17 @@ def _smoke_line(request: Request) -> str:
     return f"%gpu_smoke {show(words)}".rstrip()
 
 
-def fix_task(front: FrontEnd, remedy: Remedy) -> Task | None:
-    """Return "Find a fix", if `remedy` is the doctor's cure."""
+def fix_task(front: FrontEnd, remedy: Remedy, diagnosis: Diagnosis | None = None) -> Task:
+    """Return "Find a fix", for a `remedy` that is the doctor's cure."""
+    from gpuwizard.notebook import cure
+
+    front = replace(front, face=Face(front.face.step(remedy).request, notebook=True))
 
     def find(job: Job) -> Done | Screen:
-        from gpuwizard.doctor.examine import doctor
-        from gpuwizard.notebook import cure
+        found = diagnosis or doctor(front.face.asked, front.kernel(), job=job)
+        return cure.button(front, found, remedy).run(job)
 
-        diagnosis = doctor(front.face.step(remedy).request, front.kernel(), job=job)
-        return cure.button(front, diagnosis, remedy).run(job)
-
-    return Task("Find a fix", "Looking for a fix", find) if remedy.fix else None
+    return Task("Find a fix", "Looking for a fix", find)
 
 
 # In words
@@ -228,26 +216,12 @@ def fix_task(front: FrontEnd, remedy: Remedy) -> Task | None:
 
 def screen(proposal: Proposal, buttons: tuple[jobs.Button, ...] | None) -> Screen:
     """Return the proposal as a screen. With `buttons` it is a form's, and names controls."""
-    target, face, offer = proposal.chooser.target, proposal.selection.face, proposal.offer
+    target, face = proposal.chooser.target, proposal.selection.face
     problems = [*filter(None, [proposal.refusal]), *proposal.faults, *proposal.all_notes]
     if buttons is not None:
         problems = [_for_the_form(problem) for problem in problems]
     if proposal.refusal or proposal.faults:
-        lead = views.brief(problems[0])
-        if offer and proposal.failed_its_test:
-            summary = f"{offer.build} is installed, but it failed its test."
-            reason = lead.summary if buttons else views.sentences(lead.summary, lead.fix)
-            if way_back := buttons and jobs.way_back(target):
-                reason += f" {views.what_undo_does(way_back, target)}"
-            lead = replace(lead, summary=summary, fix=reason)
-        elif offer and offer.verdict == "fails" and lead.code == offer.reasons[0].code:
-            lead = replace(lead, summary=f"{views.verdict_on(offer.build, offer.judgement)}.")
-        elif offer and lead.evidence:  # the installer's refusal
-            summary = f"{offer.build} cannot be installed, so nothing changes."
-            reason = f"{lead.summary} {lead.fix}"
-            lead = replace(lead, summary=summary, fix=reason, evidence=lead.evidence[-1:])
-        if buttons and lead.remedy and lead.remedy.command in ("install", "doctor"):  # a button
-            lead = replace(lead, remedy=None, command=None)
+        lead = _trouble(proposal, views.brief(problems[0]), has_buttons=bool(buttons))
         headline = views.problem(lead, face) + views.whom_to_ask(target.files)
     elif proposal.plan:
         headline = _change(proposal, proposal.plan)
@@ -257,6 +231,28 @@ def screen(proposal: Proposal, buttons: tuple[jobs.Button, ...] | None) -> Scree
     said = views.sentences(headline.text, problems[0].summary if proposal.refusal else "")
     details += views.remarks(problems, face, _particulars(proposal), said=said)
     return Screen(headline, details, buttons or (), target)
+
+
+def _trouble(proposal: Proposal, cause: Problem, has_buttons: bool) -> Problem:
+    """Return the headline for a refusal or a fault: first what it means for the build."""
+    target, offer = proposal.chooser.target, proposal.offer
+    if has_buttons and cause.remedy and cause.remedy.command in ("install", "doctor"):
+        cause = replace(cause, remedy=None, command=None)
+    if not offer:
+        return cause
+    if proposal.failed_its_test:
+        reason = cause.summary if has_buttons else views.sentences(cause.summary, cause.fix)
+        if way_back := has_buttons and jobs.way_back(target):
+            reason += f" {views.what_undo_does(way_back, target)}"
+        summary = f"{offer.build} is installed, but it failed its test."
+        return replace(cause, summary=summary, fix=reason)
+    if offer.verdict == "fails" and cause.code == offer.reasons[0].code:
+        return replace(cause, summary=f"{views.verdict_on(offer.build, offer.judgement)}.")
+    if cause.evidence:  # the installer's refusal
+        summary = f"{offer.build} cannot be installed, so nothing changes."
+        reason = f"{cause.summary} {cause.fix}"
+        return replace(cause, summary=summary, fix=reason, evidence=cause.evidence[-1:])
+    return cause
 
 
 def _for_the_form(problem: Problem) -> Problem:
@@ -305,9 +301,13 @@ def _kept(proposal: Proposal) -> View:
     assert proposal.offer
     target, build = proposal.chooser.target, proposal.offer.build
     reason = _reasons(proposal.offer)[:1]
-    if not target.preview:
-        test = last_result(target.destination, target.snapshot)
-        reason.append("It passed its last test." if test else "To test it, run `%gpu_smoke`.")
+    if not target.preview and last_result(target.destination, target.snapshot):
+        reason.append("It passed its last test.")
+        for finding in last_findings(target.destination):
+            if finding.severity != "note":
+                reason.append(f"That test warned: {finding.summary}")
+    elif not target.preview:
+        reason.append("To test it, run `%gpu_smoke`.")
     return views.message("ok", f"{build} is installed and fits.", views.sentences(*reason))
 
 

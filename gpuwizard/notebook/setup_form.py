@@ -13,22 +13,12 @@ from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Remedy
 from gpuwizard.notebook import jobs, views
+from gpuwizard.notebook import proposal as proposing
 from gpuwizard.notebook.controls import Controls
 from gpuwizard.notebook.form import TRY_AGAIN, Form
 from gpuwizard.notebook.frontend import FrontEnd
 from gpuwizard.notebook.jobs import Action, Button, Done, Screen, Task
-from gpuwizard.notebook.proposal import (
-    CURE,
-    ChooserFor,
-    Proposal,
-    Resolving,
-    Selection,
-    choosers,
-    fix_task,
-    installed,
-    propose,
-    screen,
-)
+from gpuwizard.notebook.proposal import CURE, ChooserFor, Proposal, Resolving, Selection
 from gpuwizard.system.process import show
 from gpuwizard.system.threads import unless_cancelled
 
@@ -53,7 +43,7 @@ class SetupForm(Form):
         self.later(self._propose)
 
     def look_again(self) -> None:
-        self._chooser_for, self._is_outdated = choosers(self.front.kernel()), True
+        self._chooser_for, self._is_outdated = proposing.choosers(self.front.kernel()), True
         self._propose()
 
     def _selection_changed(self, picked: Build | None) -> None:
@@ -78,7 +68,9 @@ class SetupForm(Form):
         time.sleep(max(0, controls.still_until - time.monotonic()))
         while self._is_outdated:
             self._is_outdated, self._proposal = False, None
-            proposal = propose(self._chooser_for, controls.selection, controls.unfold.value)
+            proposal = proposing.propose(
+                self._chooser_for, controls.selection, controls.unfold.value
+            )
             if not self._is_outdated:
                 self._resolve(proposal)
 
@@ -106,7 +98,7 @@ class SetupForm(Form):
     def _screen(self, proposal: Proposal) -> Screen:
         self._proposal = proposal
         self._options.draw(proposal)
-        return screen(proposal, tuple(self._buttons_for(proposal)))
+        return proposing.screen(proposal, tuple(self._buttons_for(proposal)))
 
     def _buttons_for(self, proposal: Proposal) -> list[Button]:
         plan, target = proposal.plan, proposal.chooser.target
@@ -119,32 +111,29 @@ class SetupForm(Form):
             return [Task("Write it", "Writing the choice", partial(_keep, proposal), target)]
         if proposal.only_pins and not proposal.faults:
             return [Task("Protect this torch", "Pinning torch", partial(_keep, proposal), target)]
-        buttons: list[Button] = []
-        if proposal.cure is not None:
-            buttons.append(self._cure_button(proposal.cure))
-        elif proposal.faults and not target.preview:
-            remedy = proposal.faults[0].remedy
-            if proposal.failed_its_test and not remedy:
-                remedy = CURE
-            if button := fix_task(self.front, remedy) if remedy else None:
-                buttons.append(button)
+        way_out = self._way_out(proposal)
+        buttons: list[Button] = [way_out] if way_out else []
         if proposal.failed_its_test and jobs.way_back(target):
             buttons.append(jobs.undo_task(target))
         return buttons
 
-    def _cure_button(self, cure: Remedy) -> Action:
-        def follow() -> None:
-            self._options.select(self._options.selection.following(cure))
+    def _way_out(self, proposal: Proposal) -> Button | None:
+        """Return the button for a refusal or a fault, where one can help."""
+        problem = proposal.refusal or next(iter(proposal.faults), None)
+        remedy = problem.remedy if problem else None
+        if remedy and remedy.command == "install":
+            return Action(_label_of(remedy), partial(self._options.follow, remedy))
+        if not problem or proposal.chooser.target.preview:
+            return None
+        if proposal.refusal:
+            never_runs = proposal.offer and proposal.offer.verdict == "fails"
+            return None if remedy or never_runs else Action(TRY_AGAIN, self.look_again)
+        return self._find_a_fix(proposal, remedy or (CURE if proposal.failed_its_test else None))
 
-        if cure == Remedy():
-            return Action(TRY_AGAIN, self.look_again)
-        if cure.new_env:
-            return Action("Use a new environment", follow)
-        if cure.nightly:
-            return Action("Use a nightly build", follow)
-        if cure.index:
-            return Action("Look on the GPU maker's server", follow)
-        return Action("Show one that works", follow)
+    def _find_a_fix(self, proposal: Proposal, remedy: Remedy | None) -> Task | None:
+        """It is for the project and the environment that the controls name."""
+        front = replace(self.front, face=proposal.selection.face)
+        return proposing.fix_task(front, remedy) if remedy and remedy.fix else None
 
     # Clicks
 
@@ -169,8 +158,18 @@ class SetupForm(Form):
         if any(warning not in self._read for warning in filled.warnings):
             self.notice = _READ_FIRST
             return self._screen(filled)
-        done = installed(shown.chooser.target, install(resolving.chooser, plan, job))
-        return done if done.ok else replace(done, cure=fix_task(self.front, CURE))
+        done = proposing.installed(shown.chooser.target, install(resolving.chooser, plan, job))
+        findings = done.test.findings if done.test else ()
+        cures = (each.remedy for each in findings if each.remedy and each.remedy.fix)
+        return replace(done, cure=self._find_a_fix(shown, next(cures, None) if done.ok else CURE))
+
+
+def _label_of(remedy: Remedy) -> str:
+    if remedy.new_env:
+        return "Use a new environment"
+    if remedy.nightly:
+        return "Use a nightly build"
+    return "Look on the GPU maker's server" if remedy.index else "Show one that works"
 
 
 def _finding(target: Target) -> Screen:
@@ -178,4 +177,4 @@ def _finding(target: Target) -> Screen:
 
 
 def _keep(proposal: Proposal, job: Job) -> Done:
-    return installed(proposal.chooser.target, ensure(proposal.chooser, job))
+    return proposing.installed(proposal.chooser.target, ensure(proposal.chooser, job))

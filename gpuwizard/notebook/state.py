@@ -133,7 +133,7 @@ def carry_out(run: KernelJob) -> None:
         run.done, can_restart = _failed(_problem(run, error), ""), False
     with lock:
         run.finished.set()
-        if can_restart or (run.way_back and run.from_a_form):
+        if can_restart or run.done.cure or (run.way_back and run.from_a_form):
             run.phase = "asking"
             run.screen = _result(run, _advice(run, can_restart), _choices(run, can_restart))
             draw()
@@ -257,7 +257,7 @@ def _restart_unasked(run: KernelJob) -> None:
         return idle and run.request.is_latest_page
 
     announced = run.task.restarts or not run.from_a_form
-    wanted = announced and run.done.ok and is_undisturbed()
+    wanted = announced and run.done.ok and not run.done.cure and is_undisturbed()
     if wanted and run.restart.finds_page(front.card) and is_undisturbed():
         _restart(run)
     elif not run.from_a_form:

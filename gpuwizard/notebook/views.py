@@ -13,7 +13,7 @@ from gpuwizard.judge.builds import judge_build
 from gpuwizard.judge.cards import describe_cards, describe_driver
 from gpuwizard.model.build import describe_variant, variant_of
 from gpuwizard.model.plan import FromFiles
-from gpuwizard.model.problem import Problem
+from gpuwizard.model.problem import Problem, all_clear
 from gpuwizard.model.snapshot import PLATFORMS
 from gpuwizard.model.snapshot_text import one_line
 from gpuwizard.model.versions import Version
@@ -35,11 +35,12 @@ if TYPE_CHECKING:
 _MARKS = {"ok": "✓", "error": "✗", "warning": "!", "note": "i", "next": "→"}
 _WITH_A_DIFFERENCE = ("write", "not-lasting")  # their evidence is the edit to a project's file
 _TO_BE_SEEN = ("line-skipped", "write")  # notes that are shown as warnings are
-_VERDICTS = {  # the tone, and the words on the card
-    "runs": ("ok", ""),
-    "limited": ("warning", "does not make full use of this machine"),
-    "unknown": ("note", "not checked"),
-    "fails": ("error", "cannot run here"),
+TONES = {"runs": "ok", "limited": "warning", "unknown": "note", "fails": "error"}
+_VERDICTS = {  # the words on the card
+    "runs": "",
+    "limited": "does not make full use of this machine",
+    "unknown": "not checked",
+    "fails": "cannot run here",
 }
 _CAUSES = {
     "arch-too-old": "cannot run here: your GPU is too old for it",
@@ -165,16 +166,26 @@ def problem(found: Problem, face: Face) -> View:
     return View(_message(found.severity, found.summary, more), text)
 
 
+def hint(found: Problem, face: Face) -> View:
+    """Return two lines: the cause, and what to do."""
+    words = found.fix.splitlines()
+    if found.remedy is not None:
+        words.append(f"Run `{face.line(found.remedy)}`, or `%gpu_doctor` for the reasons.")
+    elif found.command:
+        words.append(f"Run `{found.command}`.")
+    elif found.code == "out-of-memory":
+        words.append("`%gpu_doctor` shows what holds the GPU's memory.")
+    elif found.severity == "error" and found.code not in ("stale-kernel", "import-order"):
+        words.append("`%gpu_doctor` looks closer at this machine.")
+    return message("warning", found.summary, " ".join(words))
+
+
 def problems(found: Iterable[Problem], face: Face) -> View:
     return sum((problem(each, face) for each in found), View())
 
 
 def remarks(
-    found: Iterable[Problem],
-    face: Face,
-    more: View,
-    unfolded: bool = False,
-    said: str = "",
+    found: Iterable[Problem], face: Face, more: View, unfolded: bool = False, said: str = ""
 ) -> View:
     """Fold problems away, and `more` with them.
 
@@ -192,14 +203,29 @@ def _title(warnings: Sequence[Problem]) -> str:
     return f"! {warnings[0].summary}{others}" if warnings else ""
 
 
+def findings(found: list[Problem], face: Face, has_its_button: bool) -> tuple[View, View]:
+    """Return the first finding, which as text has them all, and the others."""
+    others, packages = package_list.set_apart(found)
+    notes = [finding for finding in others if finding.severity == "note"]
+    faults = [finding for finding in (*others, *packages) if finding.severity != "note"]
+    if all_clear(found):
+        first = message("ok", "No problem was found.")
+    else:
+        cause = (faults or notes).pop(0)
+        first = problem(replace(cause, remedy=None) if has_its_button else cause, face)
+    errors = [finding for finding in faults if finding.severity == "error"]
+    rest = problems((finding for finding in faults if finding not in errors), face)
+    rest += fold(f"Other faults ({len(errors)})", problems(errors, face))
+    rest += fold(f"Good to know ({len(notes)})", problems(notes, face))
+    return View(first.html, harmless(terminal.findings_text(found, face))), View(rest.html)
+
+
 # The machine
 
 
-def machine(
-    snapshot: Snapshot, environment: Environment | None = None, torch: str | None = None
-) -> View:
-    """Return the card. Another machine has no `environment`. `torch` replaces that cell's HTML."""
-    it, build = snapshot.machine, facts.installed_build(snapshot)
+def machine(snapshot: Snapshot, environment: Environment | None, changing: bool = False) -> View:
+    """Return the card. Another machine has no `environment`. One that is `changing` no torch."""
+    it = snapshot.machine
     where = [f"Python {it.python}" if it.python else "", it.os]
     if environment:
         where[1:] = [f"{environment.prefix.name} ({environment.installer})"]
@@ -209,43 +235,32 @@ def machine(
         "GPU": describe_cards(it),
         "Driver": describe_driver(it),
         "Environment": ", ".join(filter(None, where)),
-        "torch": "unknown" if snapshot.installed.packages is None else "not installed",
     }
     cells = {name: prose(text) for name, text in texts.items() if text}
-    if torch:
-        cells["torch"] = torch
-    elif build:
-        cells["torch"] = _installed_torch(snapshot, build)
     if environment:
         title = escape(str(environment.prefix))
         cells["Environment"] = f'<span title="{title}">{cells["Environment"]}</span>'
+    if changing:
+        return card({**cells, "torch": "being worked on…"}, "")
+    cells["torch"] = _installed_torch(snapshot, environment)
     return card(cells, harmless(terminal.machine_text(snapshot, environment)))
 
 
-def _installed_torch(snapshot: Snapshot, build: Build, test_failed: bool = False) -> str:
-    judgement = package_list.torchs_verdict(snapshot, build)
-    verdict = "fails" if test_failed else judgement.verdict or "unknown"
-    tone, words = _VERDICTS[verdict]
-    if verdict != judgement.verdict:
-        words = "failed its test"
+def _installed_torch(snapshot: Snapshot, environment: Environment | None) -> str:
+    build = facts.installed_build(snapshot)
+    if not build:
+        return "unknown" if snapshot.installed.packages is None else "not installed"
+    judgement = terminal.torchs_state(snapshot, build, environment)
+    verdict, reason = judgement.verdict or "unknown", judgement.reasons[0]
+    words = "failed its test" if reason.code == "smoke-failed" else _VERDICTS[verdict]
     name = escape(f"{str(build).partition(' ')[2]} {words}".strip())
-    mark = f'<span class="gw-{tone}">{_mark(terminal.VERDICTS[verdict])}</span>'
-    return f'{mark} <span title="{escape(judgement.reasons[0].summary)}">{name}</span>'
+    mark = f'<span class="gw-{TONES[verdict]}">{_mark(terminal.VERDICTS[verdict])}</span>'
+    return f'{mark} <span title="{escape(reason.summary)}">{name}</span>'
 
 
 def target(it: Target, changing: bool = False) -> View:
-    """Return the card for a target. While a job is `changing` it, no torch is named."""
-    from gpuwizard.smoke.report import last_result
-
-    environment = None if it.preview else it.destination
-    if changing:
-        return View(machine(it.snapshot, environment, torch="being worked on…").html)
-    snapshot, torch = it.judged_snapshot, None
-    build = facts.installed_build(snapshot)
-    test = last_result(environment, it.snapshot) if environment else None
-    if build and test and not test.ok:
-        torch = _installed_torch(snapshot, build, test_failed=True)
-    return machine(snapshot, environment, torch)
+    snapshot = it.snapshot if changing else it.judged_snapshot
+    return machine(snapshot, None if it.preview else it.destination, changing)
 
 
 def gpu_packages(it: Target) -> View:
@@ -281,7 +296,7 @@ def what_undo_does(preview: UndoPreview, it: Target) -> str:
         return "Undo removes torch again." if "torch" in preview.removes else preview.summary
     judgement = judge_build(build, it.snapshot.machine)
     if judgement.verdict in ("fails", "limited"):
-        return f"Undo brings back {build}, which {_VERDICTS[judgement.verdict][1]}."
+        return f"Undo brings back {build}, which {_VERDICTS[judgement.verdict]}."
     return f"Undo brings back {build}."
 
 

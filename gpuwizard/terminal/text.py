@@ -69,8 +69,8 @@ def offer_text(offer: Offer) -> str:
 def findings_text(findings: Sequence[Problem], face: Face) -> str:
     """The root cause in full, and the errors that follow from it in a line each."""
     errors = [finding for finding in findings if finding.severity == "error"]
-    parts = ["✓ No problem was found."] if all_clear(findings) else []
     findings, packages = package_list.set_apart(findings)
+    parts = ["✓ No problem was found."] if all_clear([*findings, *packages]) else []
     parts += [problem_text(error, face) for error in errors[:1]]
     parts += [f"  Also: {error.summary}" for error in errors[1:]]
     parts += [problem_text(finding, face) for finding in findings if finding not in errors]

@@ -5,8 +5,8 @@ from gpuwizard.judge import facts
 from gpuwizard.judge.ranking import judge_all
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Remedy, Request
-from gpuwizard.notebook import doctor, views
-from gpuwizard.notebook.picture import Picture
+from gpuwizard.notebook import views
+from gpuwizard.notebook.controls import Picture
 from gpuwizard.smoke.report import Check, SmokeReport
 from gpuwizard.terminal.face import Face
 from tests.values import Gpu, Machine
@@ -19,9 +19,9 @@ def test_text_from_outside_stays_text():
     problem = Problem("x", HOSTILE, HOSTILE, evidence=(HOSTILE,), remedy=Remedy(new_env=HOSTILE))
     report = SmokeReport(False, "cpu", (Check(HOSTILE, False, HOSTILE),), (problem,), HOSTILE)
     for view in (
-        doctor._findings([problem, problem], FACE, False)[0],
+        views.findings([problem, problem], FACE, False)[0],
         views.checks(report),
-        doctor._hint(problem, FACE),
+        views.hint(problem, FACE),
     ):
         assert "&lt;img" in view.html and "<img" not in view.html
         assert "<img" in view.text and "\x1b" not in view.text
@@ -40,7 +40,7 @@ def test_a_term_of_art_is_explained_on_hover_but_not_in_code_or_paths():
 
 def test_what_follows_from_the_root_cause_is_folded():
     found = [Problem("a", "The root."), Problem("b", "Its result.")]
-    first, rest = doctor._findings(found, FACE, False)
+    first, rest = views.findings(found, FACE, False)
     shown, _, folded = (first + rest).html.partition("<details>")
     assert "The root." in shown and "Its result." in folded
 
