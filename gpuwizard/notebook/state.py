@@ -365,6 +365,8 @@ def _outcome(run: KernelJob, problems: list[Problem], advice: str) -> View:
         tone, reason = "warning", "Cancel came after the files were replaced."
     elif causes := [each for each in own if each and each.severity != "note"]:
         tone, reason = causes[0].severity, causes[0].summary
+        if causes[0].code == "project-imports":  # its summary speaks of "these"
+            reason = views.sentences(reason, *causes[0].evidence[:1])
     elif test:
         tone, reason = "ok" if test.ok else "warning", test.summary
     if test and run.phase == "restarting":  # it is about to run again, and to say so itself

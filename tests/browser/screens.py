@@ -17,7 +17,8 @@ from unittest import mock
 
 from tests.browser.jupyter import Notebook, chromium, jupyter_server, write_notebook
 from tests.conftest import ROOT, Venv
-from tests.notebook.kernels import PASCAL, gather_dependencies, register_kernel
+from tests.doctor.cure.clinic import Clinic, hub_that_dropped_a_name
+from tests.notebook.kernels import PASCAL, gather_dependencies, register_kernel, write_project
 from tests.standins.driver import driver_variables
 from tests.standins.extension import write_quick_source, write_toolkit
 from tests.standins.index import Index
@@ -52,7 +53,7 @@ class Tour:
     @contextlib.contextmanager
     def scene(self, name, *cells, driver=None, torch=None, index=None):
         folder, index = self.work / name, index or self.index
-        venv = Venv(folder / "course")
+        self.venv = venv = Venv(folder / "course")
         subprocess.run(
             [self.arguments.python, "-m", "venv", "--without-pip", venv.prefix], check=True
         )
@@ -244,6 +245,19 @@ class Tour:
             notebook.expect("Report, to copy", cell=2)
             self.shoot("doctor")
 
+    def cure(self):
+        with self.scene("cure", "import painter", driver=PASCAL, torch="2.14.1+cu126") as notebook:
+            hub_that_dropped_a_name(Clinic(self.index, self.venv, None))
+            notebook.run(0)
+            notebook.button("Find a fix")
+            self.shoot("cure-offered")
+            notebook.button("Find a fix").click()
+            notebook.button("Install it")
+            self.shoot("cure-found")
+            notebook.button("Install it").click()
+            notebook.expect("The kernel was restarted")
+            self.shoot("cured")
+
     def done(self):
         index = Index(self.work / "real")
         download = ["pip", "download", "-q", "-d", index.folder / "pypi"]
@@ -262,6 +276,12 @@ class Tour:
             notebook.button("Restart now").click()
             notebook.expect("on cpu: 250")
             self.shoot("done")
+            hub_that_dropped_a_name(Clinic(index, self.venv, None))
+            write_project(notebook.path.parent, "import painter", ["torch", "painter"])
+            self.only("%gpu_setup --from . --editable", "To install beside it")
+            notebook.button("Install").click()
+            notebook.button("Find a fix")
+            self.shoot("imports-fail")
             self.reopen(held.name)
             notebook.page.wait_for_timeout(6000)
             self.shoot("restart-held-reopened")
@@ -278,7 +298,7 @@ class Tour:
         self.notebook.wait_for_kernel()
 
 
-SCENES = ("readme", "healthy", "wrong", "others", "broken", "doctor", "done")
+SCENES = ("readme", "healthy", "wrong", "others", "broken", "doctor", "cure", "done")
 
 
 def main():

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from gpuwizard.judge import facts
 from tests.conftest import ROOT
 from tests.notebook.page import open_page
-from tests.standins.wheels import torch_wheel
+from tests.standins.wheels import make_wheel, torch_wheel
 from tests.values import Machine
 
 PASCAL = {
@@ -105,3 +105,19 @@ def put_torch(venv, release, variant):
     archs = " ".join(facts.known_build(release, variant, Machine()).archs or ())
     wheel = torch_wheel(venv.prefix / "wheels", release, variant, archs)
     shutil.unpack_archive(wheel, venv.site, "zip")
+
+
+def write_project(folder, code, needs):
+    """A project named paper, whose tiny build backend leaves the file `built` when it has run."""
+    make_wheel(folder / "dist", "paper", "1.0", {"paper.pth": str(folder)}, needs)
+    (folder / "paper.py").write_text(code)
+    (folder / "backend.py").write_text(
+        "import glob, shutil\nopen('built', 'w')\n"
+        "def build_editable(folder, *more, **named):\n"
+        "    return shutil.copy(glob.glob('dist/*.whl')[0], folder).rpartition('/')[2]\n"
+        "build_wheel = build_editable"
+    )
+    (folder / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        f'[project]\nname = "paper"\nversion = "1.0"\ndependencies = {json.dumps(needs)}\n'
+    )

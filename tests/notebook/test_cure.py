@@ -1,8 +1,11 @@
 """From a failing cell to the cure, in a real kernel."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.doctor.cure.clinic import Clinic, hub_that_dropped_a_name
+from tests.notebook.kernels import write_project
 
 
 @pytest.fixture
@@ -38,3 +41,25 @@ def test_a_keyword_is_tried_without_a_call_and_the_magic_cures_too(clinic, start
     assert "move hub down from 2.0, first to 1.2.1" in page.text
     page.run('%gpu_doctor --try "import painter" --fix --yes')
     assert clinic.packages["hub"] == "1.2.1"
+
+
+@pytest.mark.slow
+def test_a_project_is_installed_by_its_tick_and_its_failing_import_leads_to_the_cure(
+    clinic, start, kernel_venv, real_torch
+):
+    (kernel_venv.site / "real.pth").write_text(str(real_torch.site))
+    write_project(Path.cwd(), "import painter", ["torch", "painter"])
+    page = start()
+    page.run("%gpu_setup --installer uv")
+    page.set("Take the versions", "pyproject.toml")
+    page.set("Install the project itself", True)
+    page.wait(lambda: page.buttons == ["Install", "Options"])
+    assert not Path("built").exists()
+    page.press(next(key for key, state in page.shown() if state.get("description") == "Install"))
+    page.wait(lambda: page.buttons == ["Find a fix", "Later"])
+    assert "paper" in clinic.packages and "import painter" in page.unfolded
+    page.click("Find a fix")
+    page.wait("hub 1.2.1 mends it")
+    page.click("Install it")
+    page.wait(lambda: not page.widgets)
+    assert start().run("%cd /\nimport paper") == "ok"

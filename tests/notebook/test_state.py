@@ -38,6 +38,7 @@ def test_a_failed_test_is_remembered_after_the_restart_with_a_cure_and_undo(
     page.run("%gpu_setup")
     page.wait(lambda: page.buttons == ["Find a fix", "Undo the install", "Options"])
     assert "it failed its test" in page.unfolded and "✓" not in page.unfolded
+    assert "torch   ✗ torch 2.6.0 (CPU) failed its last test." in page.plain
     assert "Undo brings back torch 2.5.1 (CPU)." in page.unfolded and page.headlines == 1
     page.click("Find a fix")  # nothing mends a stand-in, and that is no all-clear
     page.control("Cancel")

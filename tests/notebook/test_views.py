@@ -1,12 +1,16 @@
 import re
+import threading
 from html import escape
+
+import ipywidgets
 
 from gpuwizard.judge import facts
 from gpuwizard.judge.ranking import judge_all
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Remedy, Request
-from gpuwizard.notebook import views
+from gpuwizard.notebook import state, views
 from gpuwizard.notebook.controls import Picture
+from gpuwizard.notebook.form import on_change
 from gpuwizard.smoke.report import Check, SmokeReport
 from gpuwizard.terminal.face import Face
 from tests.values import Gpu, Machine
@@ -58,3 +62,15 @@ def test_the_picture_gives_every_build_a_word_and_a_reason():
     assert not any("rocm" in variant or release == "2.0.1" for release, variant in picture.buttons)
     picture.draw(offers, chosen, whole=True)
     assert any(release == "2.0.1" for release, _ in picture.buttons)
+
+
+def test_a_pick_that_arrives_during_a_drawing_is_heard_after_it_and_the_drawing_is_not():
+    heard = []
+    dropdown = on_change(ipywidgets.Dropdown(), heard.append)
+    page = threading.Thread(target=dropdown.set_state, args=[{"index": 1}])
+    with state.lock:
+        page.start()  # it has the labels, and their values are not in place yet
+        dropdown.options = ["2.7.1", "2.6.0", "2.5.1"]
+        dropdown.value = "2.5.1"
+    page.join()
+    assert heard == [dropdown.value] == ["2.6.0"]
