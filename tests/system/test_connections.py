@@ -10,7 +10,7 @@ def limits_over(link, windows=30, refusals=0):
     """The limit in each window, where `link` gives the rate for a number of connections."""
     now = [0.0]
     connections = Connections(lambda: now[0])
-    connections._waiting.append("a request that waits its turn")
+    connections._waiting.add((0, 0))  # a request that waits its turn
     for _ in range(refusals):
         connections.back_off()
     limits = []
@@ -45,12 +45,32 @@ def test_a_cancelled_wait_gives_its_place_to_the_next():
     connections.limit = 1
 
     def ask():
-        with connections.turn(lambda: None):
+        with connections.turn(0, lambda: None):
             served.set()
 
-    with connections.turn(lambda: None):
-        with pytest.raises(Cancelled), connections.turn(cancelled):
+    with connections.turn(0, lambda: None):
+        with pytest.raises(Cancelled), connections.turn(0, cancelled):
             pass
         threading.Thread(target=ask, daemon=True).start()
         assert not served.is_set()
     assert served.wait(60)
+
+
+def test_the_download_that_began_first_gets_the_next_connection():
+    connections, served = Connections(), []
+    connections.limit = 1
+
+    def ask(began, waiting):
+        with connections.turn(began, waiting.set):
+            served.append(began)
+
+    threads = []
+    with connections.turn(0, lambda: None):
+        for began in (3, 1, 2):
+            waiting = threading.Event()
+            threads.append(threading.Thread(target=ask, args=(began, waiting), daemon=True))
+            threads[-1].start()
+            assert waiting.wait(60)
+    for thread in threads:
+        thread.join(60)
+    assert served == [1, 2, 3]
