@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuwizard.terminal.arguments import COMMANDS
+from gpuwizard.terminal.arguments import COMMANDS, flags_in
 from tests.conftest import ROOT
 from tests.machines import snapshot_file
 from tests.standins.wheels import torch_wheel
@@ -178,7 +178,7 @@ def test_help_teaches_every_command(cli):
 
 def test_the_reference_names_every_command_and_option():
     reference = (ROOT / "docs/reference.md").read_text()
-    flags = {word for _, words in COMMANDS.values() for word in words.split() if "--" in word}
+    flags = {word for row in COMMANDS.values() for word in flags_in(row["options"]) if "--" in word}
     assert [name for name in (*COMMANDS, *flags) if f"`{name}`" not in reference] == []
 
 

@@ -3,93 +3,34 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Iterable
 
 from gpuwizard.model.codes import Code
 from gpuwizard.model.problem import Failure, Problem
-from gpuwizard.system import windows
-from gpuwizard.system.files import NO_SPACE, cache_folder
+from gpuwizard.system.files import NO_SPACE, cache_folder, read_data
 from gpuwizard.system.resources import device, free_space, over_quota, readable_size, size_of
 
 UNREACHABLE: Code = "unreachable"  # the network failed, and nothing else is known
 MARGIN = 1.05  # a home folder with no byte left cannot even save a notebook
 FREE_SPACE = "Free some space (`gpuwizard clean` empties our cache), then try again."
 
-# What pip or uv prints, the code, the cause and the next step. The first match decides.
-_CAUSES: tuple[tuple[str, Code, str, str], ...] = (
-    (
-        r"No module named '?pip\b",
-        "no-installer",
-        "the environment has neither pip nor uv",
-        "Add pip with `python -m ensurepip`, or install uv.",
-    ),
-    (
-        r"No space left|quota exceeded|not enough space",
-        "no-space",
-        "the disk or your quota is full",
-        FREE_SPACE,
-    ),
-    (
-        r"WinError 206|Long Path support",
-        "long-paths",
-        "a path is longer than Windows allows",
-        windows.LONG_PATHS_FIX,
-    ),
-    (
-        r"DO NOT MATCH THE HASHES|Hash mismatch",
-        "wrong-hash",
-        "a download does not match the hash that its index gives",
-        "Try again. If it happens again, tell whoever runs the index.",
-    ),
-    (
-        r"Permission denied|Read-only file system|Access is denied|externally.managed",
-        "read-only",
-        "it may not write to this environment",
-        "Install into an environment of your own, with --new-env PATH.",
-    ),
-    (
-        r"CERTIFICATE_VERIFY_FAILED|invalid peer certificate",
-        "unreachable",
-        "an index has a certificate that it does not trust",
-        "Point PIP_CERT (for uv, SSL_CERT_FILE) at your site's certificates.",
-    ),
-    (
-        r"No module named 'torch'|torch.utils.cpp_extension",
-        "extension-build",
-        "a package has no wheel, and has to be compiled against torch",
-        "Install torch without that package, run `gpuwizard compile NAME`, and then try again.",
-    ),
-    (
-        r"ResolutionImpossible|conflicting dependencies",
-        "conflict",
-        "the packages' requirements conflict",
-        "Choose another release with --torch, or loosen the requirement in the way.",
-    ),
-    (
-        r"connection broken by|ConnectionError|timed out|error sending request|Failed to fetch",
-        "unreachable",
-        "it could not reach an index",
-        "Check the network and the proxy, then try again.",
-    ),
-    (
-        r"No matching distribution|was not found in the",
-        "not-found",
-        "none of its sources has a package that is needed",
-        "Check the installer's index settings, or choose another release with --torch.",
-    ),
-    (
-        r"No solution found",
-        "conflict",
-        "the packages' requirements conflict",
-        "Choose another release with --torch, or loosen the requirement in the way.",
-    ),
-)
 _TELLING = re.compile(r"(?i)error|×|because|cause|depends on|user requested|expected|got ")
 
 
 class CannotStage(Exception):
     """Only the installer itself can do this job. The argument says why."""
+
+
+def cause_in(output: str, kind: str, **blanks: object) -> Problem:
+    """Return the first cause in failures.toml that this kind of tool's `output` shows."""
+    for row in read_data(Path(__file__).with_name("failures.toml"))[kind]:
+        if found := re.search(row["pattern"], output):
+            named = next(filter(None, found.groups()), "")
+            summary, fix = (row[key].format(named, **blanks) for key in ("summary", "fix"))
+            return Problem(row["code"], summary, fix)
+    raise AssertionError("the last row of each kind fits any output")
 
 
 def explain_output(tool: str, output: str) -> Problem:
@@ -99,11 +40,7 @@ def explain_output(tool: str, output: str) -> Problem:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     telling = [line[:600] for line in lines if _TELLING.search(line) and "for help" not in line]
     evidence = tuple(dict.fromkeys(telling or lines))[-8:]
-    for pattern, code, cause, fix in _CAUSES:
-        if re.search(pattern, output, re.IGNORECASE):
-            return Problem(code, f"{tool} could not install it: {cause}.", fix, evidence=evidence)
-    fix = f"Put right what {tool} reports, then try again."
-    return Problem("install-failed", f"{tool} failed.", fix, evidence=evidence)
+    return replace(cause_in(output, "wheels", tool=tool), evidence=evidence)
 
 
 def explain_os_error(error: OSError) -> Problem:

@@ -17,7 +17,7 @@ from gpuwizard.choose.selection import Selection, confirmed
 from gpuwizard.choose.target import Target, backend_for, completed
 from gpuwizard.choose.write_back import about_the_project, only_writing
 from gpuwizard.diagnosis.obstacle import obstacle
-from gpuwizard.judge import known_packages
+from gpuwizard.judge import facts, known_packages
 from gpuwizard.judge.cards import main_cards, smaller_download
 from gpuwizard.judge.naming import family, is_library_of_torch, is_nvidia_package
 from gpuwizard.judge.packages import judge
@@ -30,7 +30,6 @@ from gpuwizard.model.judgement import PackageFacts
 from gpuwizard.model.plan import Choice, Offer, PackageChange, Plan, Rest
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import Remedy, Request
-from gpuwizard.model.snapshot import PLATFORMS
 
 _OF_A_CHANGE = ("not-lasting", "write")  # notes that do not hold where nothing is installed
 
@@ -195,7 +194,7 @@ class Chooser:
 
 def _lost_with_the_machine(target: Target) -> list[Problem]:
     """Warn that the install is lost with its machine, as on hosted platforms."""
-    platform = PLATFORMS.get(target.snapshot.machine.platform or "")
+    platform = facts.platform_of(target.snapshot.machine)
     if not platform or target.preview:
         return []
     place = Path(target.request.new_env or target.environment.prefix).expanduser().resolve()

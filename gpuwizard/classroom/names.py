@@ -15,9 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from gpuwizard.model.snapshot_text import holds_snapshot
+from gpuwizard.system.files import read_data
 
 _MOODLE = re.compile(r"(?:^|/)([^/]+?)_(\d+)_assignsubmission_")
 _CANVAS = re.compile(
@@ -28,9 +27,8 @@ _STAMP = re.compile(r"(?i)\[[^\]]*\d[^\]]*\]|\d+[-/.]\d+[-/.]\d+T?|\d+:\d\d(:\d\
 _PLAIN = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
 
 
-@lru_cache(maxsize=None)
-def word_lists() -> Any:
-    return tomlkit.parse(Path(__file__).with_name("words.toml").read_text("utf-8")).unwrap()
+def word_lists() -> dict[str, Any]:
+    return read_data(Path(__file__).with_name("words.toml"))
 
 
 @lru_cache(maxsize=None)

@@ -7,29 +7,13 @@ import io
 import json
 import sys
 from argparse import Namespace
-from typing import Any, Sequence
+from itertools import groupby
+from typing import Sequence
 
 from gpuwizard.model.problem import BadInput, Cancelled, Failure
 from gpuwizard.terminal.arguments import COMMANDS, parse
 from gpuwizard.terminal.face import IN_ASCII, Invocation
 from gpuwizard.version import __version__
-
-_UPKEEP = ("undo", "guard", "clean", "enable", "refresh")  # the others are in commands.py
-_GROUPS = {
-    "What most people need:": ("setup", "doctor", "smoke", "undo"),
-    "For scripts and projects:": ("install", "builds", "compile", "export"),
-    "For a class:": ("template", "snapshot", "report", "wheelhouse"),
-    "Upkeep:": ("guard", "clean", "enable", "refresh"),
-}
-# What --json prints beside "error" when a command fails.
-_NOTHING: dict[str, dict[str, Any]] = {
-    "setup": {"changed": False, "build": None, "command": None},
-    "install": {"changed": False, "build": None, "command": None},
-    "compile": {"changed": False, "command": None},
-    "builds": {"recommended": None, "builds": []},
-    "doctor": {"findings": [], "cure": None},
-    "smoke": {"ok": False, "device": None, "checks": []},
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             fix = f"Use one of: {', '.join(COMMANDS)}."
             raise BadInput(f"There is no command {command!r}.", fix)
         run = Invocation(parse(command, words))
-        module = importlib.import_module(".upkeep" if command in _UPKEEP else ".commands", __name__)
+        is_upkeep = COMMANDS[command]["group"] == "Upkeep" or command == "undo"
+        module = importlib.import_module(".upkeep" if is_upkeep else ".commands", __name__)
         return int(getattr(module, command)(run))
     except KeyboardInterrupt:
         failure: Failure | Cancelled = Cancelled()
@@ -63,15 +48,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         failure = Failure(as_problem(error, run.request))
     run.tell(failure.problem)
     if "--json" in words:
-        document = {**_NOTHING.get(command, {}), "error": failure.problem.to_json()}
+        document = json.loads(COMMANDS.get(command, {}).get("on_failure", "{}"))
+        document["error"] = failure.problem.to_json()
         print(json.dumps(run.face.with_commands(document)))
     return failure.status
 
 
 def _overview() -> str:
     rows = ""
-    for title, names in _GROUPS.items():
-        rows += f"\n{title}\n" + "".join(f"  {name:<11}{COMMANDS[name][0]}\n" for name in names)
+    for group, names in groupby(COMMANDS, lambda name: COMMANDS[name]["group"]):
+        rows += f"\n{group}:\n" + "".join(f"  {n:<11}{COMMANDS[n]['help']}\n" for n in names)
     return (
         "usage: gpuwizard [COMMAND] [OPTIONS]\n\n"
         f"Install the torch build that really runs on your GPU.\n{rows}\n"

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwizard.judge import facts
 from gpuwizard.judge.cards import main_cards, parse_targets
+from gpuwizard.judge.known_packages import cudnn_floor
 from gpuwizard.judge.naming import VARIANT_MARK, conda_name, variant_in
 from gpuwizard.model.build import COMPANIONS, UNKNOWN, Package, cuda_major_of, cuda_of, cuda_variant
 from gpuwizard.model.plan import Plan
@@ -21,10 +22,6 @@ from gpuwizard.model.versions import Version
 OVERRIDE = "CONDA_OVERRIDE_CUDA"
 _CUDA_RUNTIMES = ("__cuda", "cuda-version", "cudatoolkit", "pytorch-cuda")
 _CUDNNS = ("cudnn", "libcudnn")
-_CUDNN_LIMIT, _CUDNN_CARD = (
-    Version("9.11"),
-    (7, 5),
-)  # from that release on, it needs that capability
 
 
 @dataclass(frozen=True)
@@ -160,17 +157,18 @@ def archs_of_record(record: Record, machine: Machine) -> tuple[str, ...] | None:
         return facts.known_build(record.release, record.variant, machine).archs
     archs = archs_of(cuda) if record.build.startswith("cuda") else None
     if archs and needs_new_cudnn(record):
-        return tuple(arch for arch in archs if _capability(arch) >= _CUDNN_CARD)
+        return tuple(arch for arch in archs if _capability(arch) >= cudnn_floor().oldest_card)
     return archs
 
 
 def needs_new_cudnn(record: Record) -> bool:
     floors = re.findall(r">=(\d[\d.]*)", " ".join(needs(record.depends, *_CUDNNS)))
-    return any(Version(floor) >= _CUDNN_LIMIT for floor in floors)
+    return any(Version(floor) >= cudnn_floor().release for floor in floors)
 
 
 def needs_old_cudnn(machine: Machine) -> bool:
-    return any(gpu.capability and gpu.capability < _CUDNN_CARD for gpu in main_cards(machine))
+    floor = cudnn_floor().oldest_card
+    return any(gpu.capability and gpu.capability < floor for gpu in main_cards(machine))
 
 
 def pin(record: Record) -> str:
@@ -189,8 +187,12 @@ def record_of(package: Package) -> Record:
 def torch_pins(torch: Record, machine: Machine) -> list[str]:
     """The solver knows nothing of the card, so torch's build string is not enough."""
     cudnn = [split(spec)[0] for spec in needs(torch.depends, *_CUDNNS)]
-    pins = [f"{cudnn[0]}<{_CUDNN_LIMIT}"] if cudnn and needs_old_cudnn(machine) else []
-    return [pin(torch), *pins, *(["arm-variant=*=tegra"] if for_tegra(torch) else [])]
+    pins = [pin(torch)]
+    if cudnn and needs_old_cudnn(machine):
+        pins.append(f"{cudnn[0]}<{cudnn_floor().release}")
+    if for_tegra(torch):
+        pins.append("arm-variant=*=tegra")
+    return pins
 
 
 def specs(plan: Plan, torch: Record) -> list[str]:

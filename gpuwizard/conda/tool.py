@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
+from gpuwizard.backend.failures import cause_in
 from gpuwizard.conda.records import Record
 from gpuwizard.judge.naming import DEFAULT_CHANNEL
-from gpuwizard.model.codes import Code
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure, Problem
@@ -82,12 +82,8 @@ class Tool:
             for line in output.splitlines()
             if line.strip() and not line.startswith(("trace ", "debug ", "info "))
         ]
-        said = "\n".join(lines)
-        code, summary, fix = next(
-            (cause[1:] for cause in _CAUSES if re.search(cause[0], said)), _OTHER_CAUSE
-        )
-        summary = summary.format(tool=self.path.stem, prefix=self.prefix)
-        return Failure(Problem(code, summary, fix, evidence=tuple(lines[-20:])))
+        cause = cause_in("\n".join(lines), "conda", tool=self.path.stem, prefix=self.prefix)
+        return Failure(replace(cause, evidence=tuple(lines[-20:])))
 
     @cached_property
     def config(self) -> Mapping[str, Any]:
@@ -122,34 +118,6 @@ class Tool:
             # repoquery came with conda 23.10. Its own search takes one name, or is slow.
             entries = self.ask([self.path, "search", names[0], *more]).get(names[0])
         return [read_record(entry) for entry in entries or ()]
-
-
-_CAUSES: tuple[tuple[str, Code, str, str], ...] = (
-    (
-        r"LockFile|LockError|Could not set lock",
-        "busy",
-        "Another program is changing {prefix} or conda's package cache.",
-        "Wait until it has finished, then try again.",
-    ),
-    (
-        r"Could not solve|Unsatisfiable|conflict with configured|are not available",
-        "conda-conflict",
-        "{tool} cannot fit these packages together.",
-        "Remove or update the package in the way, choose another release with --torch, or start "
-        "afresh with --new-env PATH.",
-    ),
-    (
-        r"HTTP|Download error|not accessible|Subdir .* not loaded|Could not resolve|[Oo]ffline",
-        "source-unreachable",
-        "{tool} cannot reach one of its channels.",
-        "Check the connection and the channels in your .condarc, then try again.",
-    ),
-)
-_OTHER_CAUSE: tuple[Code, str, str] = (
-    "conda-failed",
-    "{tool} failed.",
-    "See its own words, fix that and try again.",
-)
 
 
 def approved_channels(request: Request) -> list[str]:

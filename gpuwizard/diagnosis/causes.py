@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from bisect import bisect_right
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
@@ -13,12 +12,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from gpuwizard.diagnosis.transcript import Part
 from gpuwizard.model.codes import Code
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
+from gpuwizard.system.files import read_data
 
 _QUOTE = 240  # characters
 _MOST_MATCHES = 200  # of one pattern
@@ -245,10 +239,11 @@ def added_in(name: str) -> str | None:
 
 
 def _read(name: str) -> dict[str, Any]:
-    return tomllib.loads((DATA / f"{name}.toml").read_text("utf-8"))
+    return read_data(DATA / f"{name}.toml")
 
 
 def _cause(entry: dict[str, Any]) -> Cause:
-    message = {each.name: entry.pop(each.name) for each in fields(Signal) if each.name in entry}
-    own = {each.name: entry.pop(each.name) for each in fields(Cause) if each.name in entry}
-    return Cause(**own, wording=entry, message=Signal(**message) if message else None)
+    rest = dict(entry)
+    message = {each.name: rest.pop(each.name) for each in fields(Signal) if each.name in rest}
+    own = {each.name: rest.pop(each.name) for each in fields(Cause) if each.name in rest}
+    return Cause(**own, wording=rest, message=Signal(**message) if message else None)

@@ -64,7 +64,7 @@ def _system(case: Case) -> Found:
             "here": occasion.is_here,
             "wsl": machine.wsl,
             "container": machine.container,
-            "platform": fixes.platform_of(machine),
+            "platform": facts.platform_of(machine),
             "cluster": in_a_job or machine.gpu_partitions or "on-a-cluster" in case.signals,
             "in-a-notebook": in_a_cell,
             "jetson": case.is_jetson,

@@ -17,7 +17,7 @@ from gpuwizard.judge.ranking import best_known, judge_all, ranked
 from gpuwizard.model.build import COMPANIONS, PYTORCH_INDEX, UNKNOWN, Build, variant_of
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Limit, Remedy
-from gpuwizard.model.snapshot import PLATFORMS, Gpu, Machine, Platform, Snapshot
+from gpuwizard.model.snapshot import Gpu, Machine, Snapshot
 from gpuwizard.model.versions import Version
 
 _COMPILING = (
@@ -38,10 +38,6 @@ _SIBLINGS = (
     ("gfx90c", "gfx900", "9.0.0"),
 )
 _RTX_30, _RTX_50 = (Gpu("nvidia", capability=Version(each)) for each in ("8.6", "12.0"))
-
-
-def platform_of(machine: Machine) -> Platform | None:
-    return PLATFORMS.get(machine.platform or "")
 
 
 def newer_torch(release: str) -> Remedy:
@@ -130,7 +126,7 @@ def how_to_open_up(case: Case, is_a_cluster: bool) -> str:
     """Return how a process is given the GPU on this kind of machine."""
     machine = case.machine
     is_amd = case.vendor == "amd" or case.finder.has("No HIP GPUs|hipError|/dev/kfd")
-    if platform := platform_of(machine):
+    if platform := facts.platform_of(machine):
         return platform.enable_gpu
     if any(gpu.mig for gpu in case.cards) or case.finder.has("No MIG devices"):
         return (

@@ -254,7 +254,7 @@ class Weighing:
     @cached_property
     def _common_values(self) -> dict[str, str]:
         case, machine, failure = self.case, self.case.machine, self.failure
-        platform, torch = fixes.platform_of(machine), case.installed.version("torch")
+        platform, torch = facts.platform_of(machine), case.installed.version("torch")
         is_torch_at_fault = torch and facts.needs_numpy_1(torch, machine)
         numpy_user = "torch" if is_torch_at_fault else failure.innermost
         if numpy_user is None or numpy_user == "numpy":

@@ -14,7 +14,7 @@ from gpuwizard.model.build import COMPANIONS
 from gpuwizard.model.judgement import LinkedFile, PackageFacts
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Limit, Remedy, parse_release
-from gpuwizard.model.snapshot import PLATFORMS, Gpu, Machine, Snapshot
+from gpuwizard.model.snapshot import Gpu, Machine, Snapshot
 from gpuwizard.model.versions import Version
 
 _Fix = Tuple[str, Optional[Remedy]]
@@ -270,8 +270,8 @@ def _last_branch(cards: list[Gpu]) -> int | None:
 
 def _owner_of_driver(machine: Machine) -> str | None:
     """Say whose the driver is, if the user cannot change it from here."""
-    if machine.platform in PLATFORMS:
-        return PLATFORMS[machine.platform].title
+    if platform := facts.platform_of(machine):
+        return platform.title
     in_job = any(name.startswith("SLURM") for name in machine.env)
     if in_job or machine.gpu_partitions or any(gpu.assumed for gpu in machine.gpus or ()):
         return "the cluster" if in_job or machine.gpu_partitions else "the machine with the GPU"

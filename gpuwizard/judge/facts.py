@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Literal, Mapping, Sequence
 
 from gpuwizard.model.build import (
     UNKNOWN,
@@ -23,6 +23,7 @@ from gpuwizard.model.build import (
 )
 from gpuwizard.model.snapshot import Gpu, Machine, Snapshot
 from gpuwizard.model.versions import Version
+from gpuwizard.system.files import read_data
 
 VERSION_FILE = "torch/version.py"
 CUDA_HEADER = "torch/include/ATen/cuda/CUDAConfig.h"
@@ -43,6 +44,30 @@ class Drivers:
     branches: Mapping[int, Version]  # a branch of the driver: the newest CUDA that it supports
     floors: Mapping[str, Mapping[Version, Version]]  # by system, a CUDA: its oldest driver
     first_cuda: Mapping[Version, Version]  # a capability: the first CUDA that compiles for it
+
+
+@dataclass(frozen=True)
+class Platform:
+    """A hosted notebook service."""
+
+    title: str
+    enable_gpu: str  # how to switch the GPU on
+    kept_folders: Sequence[str] = ()  # they outlive the machine
+    restart: Literal["rest", "colab", "databricks", "hand"] = "rest"
+    # Any one of these gives it away. With a `value`, the variable must have that.
+    variable: str = ""
+    value: str = ""
+    shell: str = ""  # the module of the kernel's shell
+    file: str = ""
+
+
+def platforms() -> dict[str, Platform]:
+    rows = read_data(Path(__file__).parent / "data" / "platforms.toml")
+    return {name: Platform(**row) for name, row in rows.items()}
+
+
+def platform_of(machine: Machine) -> Platform | None:
+    return platforms().get(machine.platform) if machine.platform else None
 
 
 @lru_cache(maxsize=None)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -174,7 +174,12 @@ def is_built_on_torch(name: str) -> bool:
     return name in COMPANIONS or is_extension(name)
 
 
-def cudnn_floor() -> tuple[Version, Version]:
+class Floor(NamedTuple):
+    release: Version
+    oldest_card: Version
+
+
+def cudnn_floor() -> Floor:
     """Return the first cuDNN that refuses old cards, and the oldest capability that it takes."""
     (row,) = _rows("cudnn")
-    return Version(row["releases"].lstrip(">=")), Version(row["oldest_card"])
+    return Floor(Version(row["releases"].lstrip(">=")), Version(row["oldest_card"]))

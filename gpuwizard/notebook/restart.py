@@ -24,8 +24,8 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import requests
 
+from gpuwizard.judge import facts
 from gpuwizard.model.build import Settings
-from gpuwizard.model.snapshot import PLATFORMS
 from gpuwizard.model.versions import Version
 from gpuwizard.system import http, process
 from gpuwizard.system.files import state_folder, write_whole
@@ -51,7 +51,7 @@ class Restart:
     """The means for one job. A page that is reloaded meanwhile gets the open `forms` back."""
 
     def __init__(self, front: FrontEnd, target: Target | None, forms: Forms) -> None:
-        platform = PLATFORMS.get(target.snapshot.machine.platform or "") if target else None
+        platform = facts.platform_of(target.snapshot.machine) if target else None
         self._front = front
         self._means = platform.restart if platform else "rest"
         if front.terminal or not front.attended:

@@ -14,7 +14,6 @@ from gpuwizard.judge.cards import describe_cards, describe_driver
 from gpuwizard.model.build import describe_variant, variant_of
 from gpuwizard.model.plan import FromFiles
 from gpuwizard.model.problem import Problem, all_clear
-from gpuwizard.model.snapshot import PLATFORMS
 from gpuwizard.model.snapshot_text import one_line
 from gpuwizard.model.versions import Version
 from gpuwizard.notebook.frontend import View, card
@@ -229,8 +228,8 @@ def machine(snapshot: Snapshot, environment: Environment | None, changing: bool 
     where = [f"Python {it.python}" if it.python else "", it.os]
     if environment:
         where[1:] = [f"{environment.prefix.name} ({environment.installer})"]
-    if it.platform in PLATFORMS:
-        where.append(PLATFORMS[it.platform].title)
+    if platform := facts.platform_of(it):
+        where.append(platform.title)
     texts = {
         "GPU": describe_cards(it),
         "Driver": describe_driver(it),

@@ -16,24 +16,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Mapping
 
+from gpuwizard.judge import facts
 from gpuwizard.model.environment import Kernel
 from gpuwizard.model.problem import redact
 from gpuwizard.model.versions import Version
+from gpuwizard.system.files import read_data
 
 ROOT = Path("/")
-# Named one by one: a prefix such as NVIDIA_ or NCCL_ also covers keys and addresses.
-_NAMES = """
-    CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER CUDA_HOME CUDA_PATH CUDA_MODULE_LOADING
-    CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT CONDA_OVERRIDE_CUDA
-    NVIDIA_VISIBLE_DEVICES NVIDIA_DRIVER_CAPABILITIES NVIDIA_PYTORCH_VERSION
-    HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HSA_OVERRIDE_GFX_VERSION ROCM_PATH
-    ZE_AFFINITY_MASK ONEAPI_DEVICE_SELECTOR
-    LD_LIBRARY_PATH LD_PRELOAD DYLD_LIBRARY_PATH LOADEDMODULES KMP_DUPLICATE_LIB_OK
-    NCCL_IB_DISABLE NCCL_P2P_DISABLE NCCL_SHM_DISABLE NCCL_SOCKET_IFNAME
-    PYTORCH_CUDA_ALLOC_CONF PYTORCH_ALLOC_CONF PYTORCH_NVML_BASED_CUDA_CHECK
-    PYTORCH_ENABLE_MPS_FALLBACK TORCH_CUDA_ARCH_LIST TRITON_PTXAS_PATH
-    SLURM_JOB_GPUS SLURM_GPUS_ON_NODE
-"""
+SIGNS = read_data(Path(__file__).with_name("signs.toml"))
 _ANY_HOME = re.compile(r"(?<=/home/)[^/:;\s]+|(?<=[/\\]Users[/\\])[^/\\:;\n]+")
 _VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 _NAME_LISTS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids", "usr/share/pci.ids")
@@ -89,24 +79,19 @@ def memory_mb(root: Path) -> int | None:
 
 
 def platform_name(root: Path, kernel: Kernel | None = None) -> str | None:
-    """A key of PLATFORMS. The order matters: Kaggle and Colab Enterprise also look like Colab."""
-    variable = os.environ.get
-    colab_shell = kernel and kernel.shell_module == "google.colab._shell"
-    signs = {
-        "kaggle": variable("KAGGLE_KERNEL_RUN_TYPE"),
-        "colab-enterprise": variable("VERTEX_PRODUCT") == "COLAB_ENTERPRISE",
-        "colab": colab_shell or variable("COLAB_RELEASE_TAG"),  # `!gpuwizard` has no shell
-        "sagemaker-studio": variable("SAGEMAKER_APP_TYPE"),
-        "sagemaker": read(root / "opt/ml/metadata/resource-metadata.json"),
-        "vertex": variable("VERTEX_PRODUCT") == "WORKBENCH_INSTANCE",
-        "runpod": variable("RUNPOD_POD_ID"),
-        "databricks": variable("DATABRICKS_RUNTIME_VERSION"),
-    }
-    return next((name for name, sign in signs.items() if sign), None)
+    """Return the hosted notebook service that this is, if it is one."""
+    for name, sign in facts.platforms().items():
+        value = os.environ.get(sign.variable)
+        has_variable = value == sign.value if sign.value else value
+        has_shell = kernel and sign.shell and kernel.shell_module == sign.shell
+        if has_variable or has_shell or (sign.file and read(root / sign.file)):
+            return name
+    return None
 
 
 def gpu_variables() -> dict[str, str]:
-    return {name: scrub(os.environ[name]) for name in _NAMES.split() if name in os.environ}
+    names = SIGNS["variables"].split()
+    return {name: scrub(os.environ[name]) for name in names if name in os.environ}
 
 
 def scrub(text: str) -> str:

@@ -22,33 +22,12 @@ from gpuwizard.probe.scripts.describe_python import interpreter
 from gpuwizard.probe.slurm import gpu_partitions
 from gpuwizard.system import process
 
-# First and last id, from Linux's include/drm/intel/pciids.h.
-_INTEL_FAMILIES = (
-    (0x0B69, 0x0B6E, "Intel Data Center GPU Max"),
-    (0x0BD0, 0x0BE5, "Intel Data Center GPU Max"),
-    (0x5690, 0x56BF, "Intel Arc A-Series"),
-    (0xE200, 0xE2FF, "Intel Arc B-Series"),
-    (0x7D51, 0x7D55, "Intel Arc Graphics"),  # Arrow Lake-H and Meteor Lake-H
-    (0x64A0, 0x64A0, "Intel Arc Graphics"),  # Lunar Lake
-    (0xB080, 0xB08F, "Intel Arc Graphics"),  # Panther Lake
-)
 _SYSCTL_KEYS = (
     "kern.osproductversion",
     "machdep.cpu.brand_string",
     "hw.memsize",
     "hw.optional.arm64",
 )
-# The first Jetson Linux release of each JetPack, from NVIDIA's JetPack archive.
-_JETPACKS = {
-    (0,): "4",
-    (34,): "5",
-    (36,): "6.0",
-    (36, 4): "6.1",
-    (36, 4, 3): "6.2",
-    (38,): "7.0",
-    (38, 4): "7.1",
-    (39,): "7.2",
-}
 
 
 def probe_machine(
@@ -163,9 +142,9 @@ def with_intel(machine: Machine, bus: list[PciCard]) -> Machine:
 
 
 def _intel_gpu(card: PciCard) -> Gpu:
-    family = next((name for low, high, name in _INTEL_FAMILIES if low <= card.device <= high), None)
-    if family and "arc" not in (card.name or "").lower():
-        return Gpu("intel", family)
+    for family in host.SIGNS["intel"]:
+        if family["first"] <= card.device <= family["last"] and "arc" not in str(card.name).lower():
+            return Gpu("intel", family["name"])
     name = card.name or "Graphics"
     return Gpu("intel", name if name.startswith("Intel") else f"Intel {name}")
 
@@ -185,10 +164,11 @@ def with_jetson(machine: Machine, root: Path) -> Machine:
     found = re.search(r"R(\d+).*?REVISION: ([\d.]+)", read(root / "etc/nv_tegra_release"))
     if not found:
         return machine
-    release = Version(f"{found[1]}.{found[2]}").numbers
+    release = Version(f"{found[1]}.{found[2]}")
+    reached = [name for first, name in host.SIGNS["jetpack"].items() if Version(first) <= release]
     model = read(root / "proc/device-tree/model") or "NVIDIA Jetson"
     return replace(
         machine,
-        jetpack=_JETPACKS[max(first for first in _JETPACKS if first <= release)],
+        jetpack=reached[-1],
         gpus=machine.gpus or (Gpu("nvidia", model, memory_mb=memory_mb(root)),),
     )

@@ -32,35 +32,9 @@ _WAITING = "Waiting for NVIDIA's driver to start. With many cards this can take 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ABSENT = (3, 12, 13)  # NVML: not supported, no library, no such function
 _CLOSED, _NOT_LOADED, _MISMATCH = 4, 9, 18
-_NVML_FAULTS = {
-    _CLOSED: ("gpu-hidden", "Insufficient Permissions"),
-    _NOT_LOADED: ("no-driver", "Driver Not Loaded"),
-    15: ("driver-stuck", "GPU is lost"),
-    16: ("driver-stuck", "GPU requires reset"),
-    17: ("gpu-hidden", "GPU access blocked by the operating system"),
-    _MISMATCH: ("driver-mismatch", "Driver/library version mismatch"),
-}
 _STUB, _NO_DEVICE = 34, (100, 101)
-_CUDA_FAULTS = {
-    _STUB: ("driver-mismatch", "the CUDA driver that was loaded is a stub library"),
-    100: ("gpu-hidden", "no CUDA-capable device is detected"),
-    101: ("gpu-hidden", "invalid device ordinal"),
-    304: ("gpu-hidden", "an operating system call failed"),
-    802: ("fabric-manager", "system not yet initialized"),
-    803: ("driver-mismatch", "unsupported display driver / CUDA driver combination"),
-    804: ("driver-mismatch", "forward compatibility was attempted on non supported HW"),
-}
 _SMI_FOLDERS = ("/usr/lib/wsl/lib", r"C:\Program Files\NVIDIA Corporation\NVSMI")
 _SMI_COLUMNS = ["name", "driver_version", "memory.total", "uuid", "compute_cap"]
-_SMI_ERRORS = {  # its words for NVML's codes
-    "version mismatch": 18,
-    "couldn't communicate with the nvidia driver": 9,
-    "driver not loaded": 9,
-    "insufficient permissions": 4,
-    "blocked by the operating system": 17,
-    "couldn't find libnvidia-ml": 12,
-    "gpu is lost": 15,
-}
 # What torch raises on a card that is full, or that another process holds for itself alone.
 # "Error 2" comes from counting the cards, which takes none of their memory.
 BUSY = r"(?<!Error 2: )out of memory|_ALLOC(ATION)?_FAILED|busy or unavailable"
@@ -219,13 +193,15 @@ def _fault(answers: Answers) -> tuple[str, str] | None:
         # Where CUDA works, NVML need not (Jetson, WSL), unless the driver's parts disagree.
         harmless = answers.devices or (code == _CLOSED and answers.cards)
         if code == _MISMATCH or not harmless:
-            fault, words = _NVML_FAULTS.get(code, ("driver-stuck", "Unknown Error"))
+            fault, words = host.SIGNS["nvml"].get(str(code), ("driver-stuck", "Unknown Error"))
             return fault, f"{call} failed: {words} (NVML error {code})."
     code = answers.cuda_init or 0
     if code in _NO_DEVICE and (_VISIBLE in os.environ or not answers.cards):
         return None
     if code and (answers.cards or code != _STUB):
-        fault, words = _CUDA_FAULTS.get(code, ("driver-stuck", "the driver did not start"))
+        fault, words = host.SIGNS["cuda"].get(
+            str(code), ("driver-stuck", "the driver did not start")
+        )
         return fault, f"cuInit failed: {words} (CUDA error {code})."
     granted = os.environ.get("NVIDIA_DRIVER_CAPABILITIES") or "all"
     if answers.cards and answers.cuda_init is None and not re.search("compute|all", granted):
@@ -274,7 +250,7 @@ def _run_nvidia_smi(program: str, limit: float) -> list[dict[str, Any]]:
         return [{"broke": f"nvidia-smi did not answer within {limit:g} seconds."}]
     if "no devices were found" in said:
         return [{"nvml_count": 0}]
-    code = next((code for words, code in _SMI_ERRORS.items() if words in said), None)
+    code = next((code for words, code in host.SIGNS["nvidia-smi"].items() if words in said), None)
     cards = [] if code else _queried_cards(program, limit)
     if not (table.ok or cards):
         return [{"nvml_error": code or table.status, "call": "nvidia-smi"}]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -21,12 +21,11 @@ from gpuwizard.model.problem import BadInput, Problem, redact
 from gpuwizard.model.request import Remedy
 from gpuwizard.probe.child import try_each
 from gpuwizard.probe.host import read
-from gpuwizard.probe.nvidia import STUCK_AFTER
 from gpuwizard.probe.python.records import origin_kind
 from gpuwizard.project.imports import ImportLine, import_lines
 from gpuwizard.smoke.report import Check, SmokeReport
 from gpuwizard.system import process
-from gpuwizard.system.files import user_path
+from gpuwizard.system.files import read_data, user_path
 
 _TOP_MODULE = re.compile(r"^([A-Za-z]\w*)(?:/__init__\.py|\.py|[\w.-]*\.(?:so|pyd)),", re.MULTILINE)
 # What Triton's runtime/build.py, or the compiler that it starts, prints for each missing part.
@@ -48,109 +47,17 @@ class SmokeStep:
     each_card: bool = True
     arguments: tuple[str, ...] = ()
     # Of what the doctor finds even without the error, the codes that would explain it; None: all.
-    causes: tuple[str, ...] | None = None
+    causes: Sequence[str] | None = None
 
 
-IMPORT = SmokeStep(
-    "import torch",
-    "",
-    "torch cannot be imported.",
-    limit=180,  # gigabytes of libraries, perhaps from a network disk
-    causes=("no-torch", "wrong-environment", "cuda-libs-mismatch", "library-shadowed"),
-)
-_DRIVER_START = STUCK_AFTER + 30  # a driver that the probe waits for must not fail here
-FIND = SmokeStep("GPU", "", "torch cannot use the GPU.", limit=_DRIVER_START)
-TRAINING = SmokeStep(
-    "transformer training step",
-    "training_step",
-    "A small transformer cannot be trained.",
-    limit=180,  # Triton compiles on first use
-)
-BASIC = (
-    IMPORT,
-    FIND,
-    # The driver may first have to compile PTX.
-    SmokeStep("matrix product", "matrix_product", "torch cannot multiply matrices.", limit=180),
-    SmokeStep(
-        "convolution",
-        "convolution",
-        "Convolutions do not work. They need a library of their own: on NVIDIA cards, cuDNN.",
-    ),
-    SmokeStep(
-        "cuDNN",
-        "cudnn",
-        "Recurrent layers such as nn.LSTM do not work with the cuDNN that is loaded.",
-        causes=("cuda-libs-mismatch", "library-shadowed"),
-    ),
-    SmokeStep("backward pass", "backward_pass", "Gradients, and so training, do not work."),
-    TRAINING,
-    SmokeStep(
-        "run-time compilation",
-        "run_time_compilation",
-        "Operations that torch compiles on first use, such as Tensor.prod, do not work.",
-        "Install a build for a newer CUDA, whose compiler knows this card.",
-    ),
-    SmokeStep(
-        "NumPy round trip",
-        "numpy_round_trip",
-        "torch cannot exchange arrays with NumPy.",
-        'Reinstall NumPy. With a torch older than 2.3, take "numpy<2".',
-        causes=("numpy-abi",),
-    ),
-)
-DEEP = (
-    SmokeStep(
-        "half precision",
-        "half_precision",
-        "16-bit arithmetic does not work.",
-        "Train in float32, with autocast off, or try a newer torch.",
-        causes=(),
-    ),
-    SmokeStep(
-        "attention",
-        "attention",
-        "The fused attention kernels do not work.",
-        "Choose the plain one with torch.nn.attention.sdpa_kernel, or try a newer torch.",
-        causes=(),
-    ),
-    SmokeStep(
-        "torch.compile",
-        "torch_compile",
-        "torch.compile does not work.",
-        "It needs a C and C++ compiler and Python's headers, and from torch 2.13 so do language "
-        "models on a GPU. There it also needs Triton, compute capability 7.0 or more, and a driver "
-        "for Triton's assembler (TRITON_PTXAS_PATH names another).",
-        limit=300,
-        causes=(),
-    ),
-    SmokeStep(
-        "DataLoader workers",
-        "data_loader",
-        "A DataLoader's worker processes do not work. They pass batches through shared memory.",
-        "Use num_workers=0, or give the container more: docker run --shm-size=8g.",
-        limit=120,
-        each_card=False,
-        causes=(),
-    ),
-    SmokeStep(
-        "NumPy linear algebra",
-        "linear_algebra",
-        "NumPy's linear algebra does not work beside torch, as when each brings its own OpenMP.",
-        "Install NumPy and torch with the same tool, both with pip or both with conda.",
-        each_card=False,
-        causes=("numpy-abi", "openmp-clash"),
-    ),
-)
-ALL_REDUCE = SmokeStep(
-    "all-reduce",
-    "all_reduce",
-    "Two processes cannot exchange tensors, so training on several GPUs will not work.",
-    "Check that a firewall lets this machine connect to itself, and that GLOO_SOCKET_IFNAME "
-    "and NCCL_SOCKET_IFNAME, if set, name a real network interface.",
-    limit=_DRIVER_START + 60,
-    each_card=False,
-    causes=(),
-)
+def _steps_in(part: str) -> tuple[SmokeStep, ...]:
+    rows = read_data(Path(__file__).with_name("steps.toml"))[part]
+    return tuple(SmokeStep(**row) for row in rows)
+
+
+BASIC, DEEP = _steps_in("basic"), _steps_in("deep")
+IMPORT, FIND = BASIC[:2]
+(ALL_REDUCE,) = _steps_in("between_cards")
 NAME = "project imports"
 SHOWN = 8
 

@@ -11,12 +11,18 @@ import shutil
 import sys
 import time
 import uuid
+from functools import lru_cache
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 import platformdirs
 
 from gpuwizard.model.problem import BadInput
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PARTIAL = ".gpuwizard-partial"
@@ -94,6 +100,12 @@ def decoded(data: bytes, path: str | Path, limit: int = LIMIT) -> str:
         raise BadInput(f"{path} is not plain text.", "Save it as text, in UTF-8.")
     text = text if "\n" in text else text.replace("\r", "\n")
     return re.sub(r"[\x80-\x9f]", "\ufffd", text)  # these are no letters, and one ends a line
+
+
+@lru_cache(maxsize=None)
+def read_data(path: Path) -> dict[str, Any]:
+    """Return one of our own TOML files. The result is shared, so do not change it."""
+    return tomllib.loads(path.read_text("utf-8"))
 
 
 def is_garbled(text: str) -> bool:

@@ -5,7 +5,6 @@ import pytest
 
 from gpuwizard.judge.cards import all_cards, main_cards
 from gpuwizard.model.environment import Kernel
-from gpuwizard.model.snapshot import PLATFORMS
 from gpuwizard.probe import host
 from gpuwizard.probe.host import PciCard, gpu_variables, windows_card
 from gpuwizard.probe.machine import with_apple
@@ -108,7 +107,6 @@ def test_a_platform_is_known_by_its_sign(system, monkeypatch, variables, kernel,
     for variable, value in variables.items():
         monkeypatch.setenv(variable, value)
     assert host.platform_name(system.root, kernel) == name
-    assert name in PLATFORMS
 
 
 def test_sagemaker_studio_outranks_the_file_that_it_shares_with_instances(system, monkeypatch):
