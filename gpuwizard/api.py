@@ -28,7 +28,7 @@ def ensure(**options: Any) -> dict[str, Any]:
     from gpuwizard.install import carry_out
     from gpuwizard.install.faults import as_problem
     from gpuwizard.model.problem import Cancelled, Failure, Problem
-    from gpuwizard.system.loaded_modules import is_this_environment, loaded_packages
+    from gpuwizard.probe.python.kernel import is_this_environment, loaded_packages
     from gpuwizard.terminal.arguments import parse
     from gpuwizard.terminal.face import Invocation, problem_text
 

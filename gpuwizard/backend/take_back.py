@@ -97,19 +97,29 @@ def _reversal(swap: Swap, record: Journal, is_done: bool, gone: Collection[str] 
         projects = set(map(project_of, concerned))
         going = ours + [found for found in later if project_of(found.name) in projects]
     else:
-        whole = _still_whole(old, later, swap)
-        relied_on = _relied_on(later, ours, whole, swap.layout)
-        rivals = [found for found in later if project_of(found.name) in whole]
-        going = [found for found in (*ours, *rivals) if found not in relied_on]
-
+        going = _going_after_a_kill(ours, later, old, swap)
     kept = [found for found in (*ours, *later) if found not in going]
+    return _with_old_ones(going, kept, old, swap)
+
+
+def _going_after_a_kill(
+    ours: list[Distribution], later: list[Distribution], old: list[Distribution], swap: Swap
+) -> list[Distribution]:
+    """Return what the swap brought and what stands in an old one's place, unless it is needed."""
+    whole = _still_whole(old, later, swap)
+    relied_on = _relied_on(later, ours, whole, swap.layout)
+    rivals = [found for found in later if project_of(found.name) in whole]
+    return [found for found in (*ours, *rivals) if found not in relied_on]
+
+
+def _with_old_ones(
+    going: list[Distribution], kept: list[Distribution], old: list[Distribution], swap: Swap
+) -> _Reversal:
+    """An old package returns, unless one that is kept has its name, or a kept torch its files."""
     names = {project_of(found.name) for found in kept}
     taken = inventory.owned_by(kept, swap.layout) if "torch" in names else set()
-    returning = [
-        found
-        for found in old
-        if project_of(found.name) not in names and not inventory.overwritten(found, taken, swap.old)
-    ]
+    free = [found for found in old if project_of(found.name) not in names]
+    returning = [found for found in free if not inventory.overwritten(found, taken, swap.old)]
     return _Reversal(going, returning, kept, taken)
 
 

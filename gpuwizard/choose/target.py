@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Sequence
 
-from gpuwizard.backend import interrupted, journal, pip_guard
+from gpuwizard.backend import journal, pip_guard, transaction
 from gpuwizard.backend.failures import explain_os_error
 from gpuwizard.backend.protocol import Backend
 from gpuwizard.judge.cards import amds_index, assume
@@ -20,7 +20,7 @@ from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot import Installed, Machine, Snapshot
 from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.probe.machine import probe_machine
-from gpuwizard.probe.python.environment import probe_environment
+from gpuwizard.probe.python.environment import available_python, made_earlier, probe_environment
 from gpuwizard.probe.python.installed import describe_installed
 from gpuwizard.project.policy import with_policy, with_sources
 from gpuwizard.system import threads
@@ -108,7 +108,7 @@ def look(
     notes: list[Problem] = []
     if repair and not environment.protected:
         environment, notes = _repaired(environment)
-    elif found := interrupted.interruption(environment) or pip_guard.trouble(environment):
+    elif found := transaction.interruption(environment) or pip_guard.trouble(environment):
         notes = [found]
     installed = describe(environment, None if request.python else kernel)
     snapshot = Snapshot(_run_by(machine, environment), installed)
@@ -172,9 +172,9 @@ def _repaired(environment: Environment) -> tuple[Environment, list[Problem]]:
     """A killed install, or a guard that breaks pip, is set right before anything is judged."""
     events: list[Event] = []
     try:
-        if interrupted.repair(environment, Job(events.append)):
+        if transaction.repair(environment, Job(events.append)):
             environment = probe_environment(str(environment.python))
-        if not interrupted.interruption(environment):  # no other install is running
+        if not transaction.interruption(environment):  # no other install is running
             events += filter(None, [pip_guard.mend(environment) or pip_guard.trouble(environment)])
     except OSError as error:
         events.append(replace(explain_os_error(error), severity="warning"))
@@ -212,8 +212,6 @@ def _with_project(target: Target) -> Target:
 
 def _in_new_environment(target: Target, path: str) -> Target:
     """The one that we made there earlier, or an empty one with a Python that the request allows."""
-    from gpuwizard.choose.environments import available_python, made_earlier
-
     machine = target.snapshot.machine
     if not target.preview and (earlier := made_earlier(path)):
         snapshot = Snapshot(_run_by(machine, earlier), describe(earlier))

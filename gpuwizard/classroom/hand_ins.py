@@ -16,17 +16,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import IO, Iterator, Literal, Mapping
+from typing import IO, Iterator, Literal, Mapping, Sequence
 
 from gpuwizard.classroom import names, tables
 from gpuwizard.classroom.names import pattern
 from gpuwizard.model.problem import BadInput, Problem, Severity
 from gpuwizard.model.snapshot import Snapshot
 from gpuwizard.model.snapshot_text import (
-    LINE,
     SNAPSHOT_JSON,
     holds_snapshot,
     lines_in,
+    lines_or_stump,
     parse_line,
     parse_snapshot,
     signature_of,
@@ -224,8 +224,7 @@ def _in_text(text: str, blank: HandIn) -> list[HandIn]:
     from gpuwizard.diagnosis.paste import parse_paste
     from gpuwizard.diagnosis.privacy import shareable
 
-    stump = LINE.match(text.strip())  # cut so short that it looks like a mention
-    if lines := lines_in(text) or ([stump] if stump else []):
+    if lines := lines_or_stump(text):
         return [_in_line(found, blank) for found in lines]
     start = SNAPSHOT_JSON.search(text)  # perhaps beneath a title or a shell's prompt
     if start or text.lstrip().startswith("{"):
@@ -304,19 +303,36 @@ def _in_table(table: tables.Table | None, blank: HandIn) -> list[HandIn | Proble
     times, order = tables.read_times([[cells[column] for column in table.times] for cells in rows])
     found: list[HandIn | Problem] = []
     for number, cells, answering, sent in zip(table.body, rows, answers, times):
-        given = (names.typed(" ".join(cells[n] for n in columns)) for columns in table.names)
         row = replace(blank, where=f"{blank.where} row {number}".strip(), sent=sent)
-        row = replace(row, sender=next(filter(None, given), ""), accounts=_accounts(cells, table))
-        answer = "\n".join(cells[n] for n in answering or asking).strip("-\n")
-        is_footer = pattern("footer").search(next(filter(None, cells), "")) and not answering
-        if is_footer or not (row.sender or row.accounts or answer):
-            found.append(remark(f"{row.source} is no student's row, and was not counted."))
-        else:
-            found += _in_text(answer, row) if answer else [row]
+        row = replace(row, sender=_sender(cells, table), accounts=_accounts(cells, table))
+        found += _in_row(cells, answering, asking, row)
+    used = _columns_used(table, asking, has_times=any(times))
+    return [*found, remark(f"{blank.source} gave {used}{order}.")]
+
+
+def _sender(cells: list[str], table: tables.Table) -> str:
+    for columns in table.names:
+        if name := names.typed(" ".join(cells[column] for column in columns)):
+            return name
+    return ""
+
+
+def _in_row(
+    cells: list[str], answering: list[int], asking: set[int], row: HandIn
+) -> Sequence[HandIn | Problem]:
+    """`answering` are the columns in which this row shows a machine, and `asking` any row."""
+    answer = "\n".join(cells[column] for column in answering or asking).strip("-\n")
+    is_footer = pattern("footer").search(next(filter(None, cells), "")) and not answering
+    if is_footer or not (row.sender or row.accounts or answer):
+        return [remark(f"{row.source} is no student's row, and was not counted.")]
+    return _in_text(answer, row) if answer else [row]
+
+
+def _columns_used(table: tables.Table, asking: set[int], has_times: bool) -> str:
     naming = {column for name in table.names for column in name} or table.accounts
-    used = {"names": naming, "answers": asking, "times": table.times if any(times) else []}
+    used = {"names": naming, "answers": asking, "times": table.times if has_times else []}
     parts = (f"{what} from {table.quoted(n)}" if n else f"no {what}" for what, n in used.items())
-    return [*found, remark(f"{blank.source} gave {', '.join(parts)}{order}.")]
+    return ", ".join(parts)
 
 
 def _answering(cells: list[str], table: tables.Table, blank: HandIn) -> list[int]:

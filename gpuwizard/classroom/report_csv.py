@@ -75,14 +75,7 @@ def write_table(path: Path, cells: dict[Student, Row]) -> list[str]:
         if any(_changed(old, _find(old, now), title) for old in earlier for title in _OURS):
             said.append(f"The earlier table is kept as {_backed_up(path).name}, with your changes.")
 
-    then, strays = _index((row, _keys(row)) for row in written), []
-    for old in earlier:
-        as_written = _find(old, then)
-        added, row = _added(old, as_written), _find(as_written or old, now)
-        if row:
-            row.update({title: _joined(row.get(title), cell) for title, cell in added.items()})
-        elif added or not as_written:
-            strays.append({"name": old.get("name", ""), **added})
+    strays = _carry_over(earlier, written, now)
     if strays:
         listed = ", ".join(filter(None, (row["name"] for row in strays))) or "no name"
         said.append(f"Your rows with no hand-in are kept at the end of {path.name}: {listed}.")
@@ -91,6 +84,19 @@ def write_table(path: Path, cells: dict[Student, Row]) -> list[str]:
     write_whole(path, _as_csv(list(dict.fromkeys(titles)), rows))
     write_whole(own_copy, _as_csv(_OURS, ours))
     return said
+
+
+def _carry_over(earlier: list[Row], written: list[Row], now: dict[object, Row]) -> list[Row]:
+    """Add the teacher's cells to the rows of `now`. Return their rows that match no student."""
+    then, strays = _index((row, _keys(row)) for row in written), []
+    for old in earlier:
+        as_written = _find(old, then)
+        added, row = _added(old, as_written), _find(as_written or old, now)
+        if row:
+            row.update({title: _joined(row.get(title), cell) for title, cell in added.items()})
+        elif added or not as_written:
+            strays.append({"name": old.get("name", ""), **added})
+    return strays
 
 
 def _keys(row: Row) -> list[object]:

@@ -110,6 +110,12 @@ def _doubts(student: Student, has_list: bool) -> Iterable[Problem]:
     if len({(it.os, *(gpu.name for gpu in it.gpus or ())) for it in machines}) > 1:
         summary = f"{name} handed in from different machines, and may be two students."
         yield remark(f"{summary} Only {latest.source} counts.", "warning")
+    yield from _doubts_about_the_order(student)
+
+
+def _doubts_about_the_order(student: Student) -> Iterable[Problem]:
+    """Name each hand-in that does not count, though it is or may be the newer."""
+    name, latest = student.name, student.latest
     for other in student.hand_ins:
         if _machine(other) == _machine(latest) or student.is_later(latest, other):
             continue

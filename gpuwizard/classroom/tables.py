@@ -100,29 +100,49 @@ def report_header(rows: Rows) -> int | None:
 
 def table_in(rows: Rows, saved_as_table: bool) -> Table | None:
     """Return the table of students in `rows`. Other text must be laid out as one to count."""
-    pairs = [row for row in rows if len(row) == 2]  # one student's "Name, Cy" and "Line, gpuw1-…"
-    if [_role(row[0]) for row in pairs[:2]] == ["name", "answer"] and holds_snapshot(pairs[1][1]):
-        rows = [list(column) for column in zip(*pairs)]
+    rows = _turned(rows)
     header = _header(rows)
     titles = [] if header is None else rows[header]
     start = 0 if header is None else header + 1
     answering = [row for row in rows[start:] if any(map(holds_snapshot, row))]
-    says_who = any(_role(title) in ("name", "first", "last", "account", "id") for title in titles)
-    is_even = all(len(row) == len(titles) for row in answering)
-    if any(re.match(r"driver_version|memory\.total|compute_cap", title) for title in titles):
-        return None  # nvidia-smi's
-    if 2 * sum(len(row) == 1 for row in answering) > len(answering):
-        return None  # such as "Ada: gpuw1-…", typed beneath a header
-    if not (saved_as_table or (answering and is_even and len(titles) > (1 if says_who else 2))):
+    if _is_other_text(titles, answering) or not (saved_as_table or _is_laid_out(titles, answering)):
         return None
     if len(titles) == 1 and not answering:  # a list of names such as "Lovelace, Ada"
         rows = [[", ".join(filter(None, row))] for row in rows]
+    table = _with_columns(*_titles_and_body(rows, header))
+    says_whose = table.names or table.accounts or (answering and table.titles[0])
+    return table if table.body and says_whose else None
+
+
+def _turned(rows: Rows) -> Rows:
+    """Make a row of one student's "Name, Cy" above "Line, gpuw1-…"."""
+    pairs = [row for row in rows if len(row) == 2]
+    if [_role(row[0]) for row in pairs[:2]] == ["name", "answer"] and holds_snapshot(pairs[1][1]):
+        return [list(column) for column in zip(*pairs)]
+    return rows
+
+
+def _is_other_text(titles: list[str], answering: Rows) -> bool:
+    """Tell nvidia-smi's table, or lines such as "Ada: gpuw1-…" that are typed beneath a header."""
+    if any(re.match(r"driver_version|memory\.total|compute_cap", title) for title in titles):
+        return True
+    return 2 * sum(len(row) == 1 for row in answering) > len(answering)
+
+
+def _is_laid_out(titles: list[str], answering: Rows) -> bool:
+    if not answering or any(len(row) != len(titles) for row in answering):
+        return False
+    says_who = any(_role(title) in ("name", "first", "last", "account", "id") for title in titles)
+    return len(titles) > (1 if says_who else 2)
+
+
+def _titles_and_body(rows: Rows, header: int | None) -> tuple[list[str], dict[int, list[str]]]:
+    """Make all rows equally wide, and number those beneath the header that hold anything else."""
     width = max(map(len, rows), default=0)
     rows = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in rows]
-    titles = [""] * width if header is None else rows[header]
-    body = {n: row for n, row in enumerate(rows[start:], start + 1) if any(row) and row != titles}
-    table = _with_columns(titles, body)
-    return table if body and (table.names or table.accounts or (titles[0] and answering)) else None
+    titles, start = ([""] * width, 0) if header is None else (rows[header], header + 1)
+    numbered = enumerate(rows[start:], start + 1)
+    return titles, {number: row for number, row in numbered if any(row) and row != titles}
 
 
 def _role(title: str) -> str | None:

@@ -143,7 +143,7 @@ def _ending_as_by_ctrl_c() -> Iterator[None]:
 
 
 def doctor(run: Invocation) -> int:
-    from gpuwizard.diagnosis.report import READ_FIRST, report
+    from gpuwizard.diagnosis.privacy import READ_FIRST, report
     from gpuwizard.doctor import examine as action
 
     paste = read_text(run.arguments.paste) if run.arguments.paste else None

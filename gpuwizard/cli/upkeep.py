@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwizard.backend import transaction
-from gpuwizard.backend.interrupted import repair
 from gpuwizard.backend.inventory import Layout
+from gpuwizard.backend.transaction import repair
 from gpuwizard.choose import refresh as table
 from gpuwizard.compile import bundles
 from gpuwizard.install import guard as pin

@@ -18,8 +18,7 @@ from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.request import admits
 from gpuwizard.model.versions import Version
 from gpuwizard.system import process
-from gpuwizard.system.files import cache_folder, digest
-from gpuwizard.system.locks import in_turn
+from gpuwizard.system.files import cache_folder, digest, in_turn
 from gpuwizard.wheels.installers.base import WheelInstaller
 
 SCRIPT = Path(__file__).with_name("from_conda_forge.py")

@@ -194,15 +194,8 @@ class Case:
 
     def _like_its_relatives(self, build: Build) -> Problem | None:
         """Of a build that is not in the table, return what holds for all that are like it."""
-        if build.variant == UNKNOWN and not build.torch:
-            return None
-        known = facts.known_builds(replace(self.machine, python=None))
-        same_cuda = [
-            b for b in known if b.cuda and b.archs and build.variant in (b.variant, UNKNOWN)
-        ]
-        relatives = [b for b in same_cuda if build.torch and b.release.series == build.torch.series]
         code = None
-        for relative in relatives or (same_cuda if build.cuda else []):
+        for relative in self._relatives(build):
             reasons = judge_for(relative, self.machine, self.cards).reasons
             code = next((each.code for each in reasons if each.code in ARCH_CODES), None)
             if not code:
@@ -215,6 +208,13 @@ class Case:
         name = f"torch {build.torch}" if build.variant == UNKNOWN else build
         summary = f"{name} has no code for your {card_name(self.cards[0])}."
         return Problem(code, summary, evidence=("No published build like it has any.",))
+
+    def _relatives(self, build: Build) -> list[Build]:
+        """Return the known builds for its CUDA: those of its own series, if there are any."""
+        known = facts.known_builds(replace(self.machine, python=None))
+        alike = [b for b in known if b.cuda and b.archs and build.variant in (b.variant, UNKNOWN)]
+        same_series = [b for b in alike if build.torch and b.release.series == build.torch.series]
+        return same_series or (alike if build.cuda else [])
 
     def _before_the_family(self, build: Build) -> Problem | None:
         """No build has code for a family of cards that its CUDA does not know."""

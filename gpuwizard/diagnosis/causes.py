@@ -183,9 +183,9 @@ def weigh(cause: Cause, clues: Clues) -> Candidate | None:
     score = max(shown.values()) + sum(weights.values())
     if score <= 0:
         return None
-    grounds = [_clues_in(key.split()[0], clues) for key in shown]
-    parts = frozenset(part for found in grounds for clue in found for part in clue.parts)
-    is_in_the_facts = any(not clue.parts for found in grounds for clue in found)
+    grounds = [clue for key in shown for clue in _clues_in(key.split()[0], clues)]
+    parts = frozenset().union(*(clue.parts for clue in grounds))
+    is_in_the_facts = any(not clue.parts for clue in grounds)
     keys = [*sorted(shown, key=lambda key: -shown[key]), *(k for k in weights if weights[k] > 0)]
     telling = [clue for key in keys for clue in _clues_in(key, clues)]
     wording = dict(cause.wording)

@@ -39,7 +39,7 @@ _FAILING = (*ARCH_CODES, "cpu-build", "wrong-vendor", "driver-too-old")
 
 
 def of_the_machine(case: Case) -> dict[str, Clue]:
-    areas = (_system, _cards, _access, _build, _libraries, _python, _requested_wheel)
+    areas = (_system, _cards, _access, _verdict, _build, _libraries, _python, _requested_wheel)
     return {name: clue for area in areas for name, clue in area(case)}
 
 
@@ -163,47 +163,69 @@ def _why_not_passed_in(case: Case) -> str | None:
     return None
 
 
-def _build(case: Case) -> Found:
-    build, reasons, cuda = case.build, case.reasons, case.cuda
+def _verdict(case: Case) -> Found:
+    """Yield the judge's reasons, and what follows from them."""
+    build, reasons = case.build, case.reasons
     for code, reason in reasons.items():
-        evidence = reason.evidence or ((f"Installed: {build}.",) if code in _FAILING else ())
+        evidence = reason.evidence
+        if not evidence and code in _FAILING:
+            evidence = (f"Installed: {build}.",)
         yield f"judged-{code}", fact(*evidence, verdict=reason.summary)
-    newest = max(filter(None, (gpu.capability for gpu in case.cards)), default=None)
-    needed, driver = facts.first_cuda(newest), facts.driver_cuda(case.machine)
-    if not cuda and newest and "before-cuda-11" in case.signals:
-        cuda = Version("9.2" if newest == "7.5" else "10.2")
-    if cuda and needed and cuda < needed:
-        yield "cuda-older-than-card", fact(f"The card needs CUDA {needed} or newer.")
-    is_stated, has_code = case.is_variant_stated, _has_code(case)
-    yield from flags(
-        {
-            "torch": build,
-            "variant-stated": is_stated,
-            "cpu-torch": build and build.variant == "cpu",
-            "cuda-torch": build and is_stated and build.vendor in ("nvidia", "amd"),
-            "cuda-known": case.cuda,
-            "cuda-13": case.cuda and case.cuda >= (13,),
-            "has-code": has_code,
-            "fits": "has-code" in reasons,
-            "driver-fits": case.cuda and driver and "driver-too-old" not in reasons,
-            "judged-to-fail": reasons.keys() & set(_FAILING),
-            "triton": case.installed.has("triton"),
-        }
-    )
-    if case.vendor != "nvidia" and case.machine.os == "macos" and case.machine.gpus != ():
-        yield "other-device", fact(device="mps")
-    elif case.vendor != "nvidia" and build and build.variant == "xpu":
-        yield "other-device", fact(device="xpu")
-    if build and build.vendor and not build.confirmed and not case.evidence.device:
-        yield "gpu-torch-unseen", fact(f"{build} is made for one.")
     card = case.cards[0].capability if case.cards else None
     if card and build and build.archs and "has-code" in reasons:
         serving = machine_code_for(card, parse_targets(build.archs), case.cuda)
         if serving not in (None, card.series):  # which looks wrong, and is not
             yield "near-code", fact(verdict=reasons["has-code"].summary)
-    nvcc = case.evidence.nvcc
-    if nvcc and case.cuda and nvcc.series != case.cuda.series:
-        yield "other-nvcc", fact(nvcc=nvcc, cuda=case.cuda)
+    knows_both = case.cuda and facts.driver_cuda(case.machine)
+    yield from flags(
+        {
+            "has-code": _has_code(case),
+            "fits": "has-code" in reasons,
+            "driver-fits": knows_both and "driver-too-old" not in reasons,
+            "judged-to-fail": reasons.keys() & set(_FAILING),
+        }
+    )
+
+
+def _build(case: Case) -> Found:
+    build, cuda, nvcc = case.build, case.cuda, case.evidence.nvcc
+    if needed := _cuda_that_the_card_lacks(case):
+        yield "cuda-older-than-card", fact(f"The card needs CUDA {needed} or newer.")
+    yield from flags(
+        {
+            "torch": build,
+            "variant-stated": case.is_variant_stated,
+            "cpu-torch": build and build.variant == "cpu",
+            "cuda-torch": build and case.is_variant_stated and build.vendor in ("nvidia", "amd"),
+            "cuda-known": cuda,
+            "cuda-13": cuda and cuda >= (13,),
+            "triton": case.installed.has("triton"),
+        }
+    )
+    if device := _other_device(case):
+        yield "other-device", fact(device=device)
+    if build and build.vendor and not build.confirmed and not case.evidence.device:
+        yield "gpu-torch-unseen", fact(f"{build} is made for one.")
+    if nvcc and cuda and nvcc.series != cuda.series:
+        yield "other-nvcc", fact(nvcc=nvcc, cuda=cuda)
+
+
+def _cuda_that_the_card_lacks(case: Case) -> Version | None:
+    """Return the CUDA that the newest card needs, if torch's is older."""
+    newest = max(filter(None, (gpu.capability for gpu in case.cards)), default=None)
+    cuda, needed = case.cuda, facts.first_cuda(newest)
+    if not cuda and "before-cuda-11" in case.signals:
+        cuda = Version("9.2" if newest == "7.5" else "10.2")
+    return needed if cuda and needed and cuda < needed else None
+
+
+def _other_device(case: Case) -> str | None:
+    """Return torch's name for the GPU, where that is not "cuda"."""
+    if case.vendor == "nvidia":
+        return None
+    if case.machine.os == "macos" and case.machine.gpus != ():
+        return "mps"
+    return "xpu" if case.build and case.build.variant == "xpu" else None
 
 
 def _has_code(case: Case) -> bool:
@@ -298,40 +320,18 @@ def _python(case: Case) -> Found:
         yield "stale-torch", fact(f"Loaded: torch {loaded}. Installed: {version or 'none'}.")
     if evidence.stale:
         yield "stale-packages", fact(*evidence.stale.values(), stale=", ".join(evidence.stale))
-    origin = evidence.torch_origin
-    if origin == "current-folder":
-        yield "local-torch", fact("The current folder has one, and Python looks there first.")
-    elif origin in ("user-site", "PYTHONPATH") and evidence.hidden_torch:
-        behind = f"Imported: torch {version}. Hidden behind it: {evidence.hidden_torch}."
-        yield "torch-in-front", fact(behind, origin=origin)
-    if evidence.pip_folder:
-        yield "other-pip", fact(f"`pip` installs into {evidence.pip_folder}.")
-    if evidence.pip_torch:
-        where = evidence.pip_folder and f"`pip` installs into {evidence.pip_folder}."
-        listed = f"pip lists torch {evidence.pip_torch}, which is not what this Python imports."
-        yield "other-pip-torch", fact(listed, where)
-    others = {f"{where} has torch {v}.": v for where, v in evidence.other_torches.items()}
-    if others:
-        yield "torch-elsewhere", fact(*others)
-    if better := [
-        said for said, version in others.items() if re.search(r"\+(cu|rocm|xpu)", version)
-    ]:
-        yield "better-torch-elsewhere", fact(*better)
+    yield from _other_torches(case)
     modules = case.machine.env.get("LOADEDMODULES", "").split(":")
     if modules := [name for name in modules if re.search(r"(?i)torch|cuda|cudnn|nccl", name)]:
         yield "modules", fact(f"Loaded: {', '.join(modules)}.")
     numpy = installed.version("numpy")
-    if (
-        case.build
-        and numpy
-        and numpy >= (2,)
-        and facts.needs_numpy_1(case.build.torch, case.machine)
-    ):
+    needs_numpy_1 = case.build and facts.needs_numpy_1(case.build.torch, case.machine)
+    if needs_numpy_1 and numpy and numpy >= (2,):
         yield "numpy-too-new", fact(f"Installed: torch {version} and NumPy {numpy}.")
     yield from flags(
         {
-            "user-site": origin == "user-site",
-            "torch-from-pythonpath": origin == "PYTHONPATH",
+            "user-site": evidence.torch_origin == "user-site",
+            "torch-from-pythonpath": evidence.torch_origin == "PYTHONPATH",
             "torch-module": any("torch" in name.lower() for name in modules),
             "python-named": case.occasion.is_python_named,
             "torch-loaded": case.occasion.is_torch_loaded,
@@ -340,6 +340,28 @@ def _python(case: Case) -> Found:
             "numpy-too-old": case.finder.has("against API version|No module named 'numpy"),
         }
     )
+
+
+def _other_torches(case: Case) -> Found:
+    """Yield the signs that the torch which is imported is not the one that the user means."""
+    evidence, origin = case.evidence, case.evidence.torch_origin
+    if origin == "current-folder":
+        yield "local-torch", fact("The current folder has one, and Python looks there first.")
+    elif origin in ("user-site", "PYTHONPATH") and evidence.hidden_torch:
+        version = case.installed.version("torch")
+        behind = f"Imported: torch {version}. Hidden behind it: {evidence.hidden_torch}."
+        yield "torch-in-front", fact(behind, origin=origin)
+    where = evidence.pip_folder and f"`pip` installs into {evidence.pip_folder}."
+    if where:
+        yield "other-pip", fact(where)
+    if evidence.pip_torch:
+        listed = f"pip lists torch {evidence.pip_torch}, which is not what this Python imports."
+        yield "other-pip-torch", fact(listed, where)
+    others = [f"{place} has torch {version}." for place, version in evidence.other_torches.items()]
+    if others:
+        yield "torch-elsewhere", fact(*others)
+    if for_a_gpu := [said for said in others if re.search(r"\+(cu|rocm|xpu)\S*$", said)]:
+        yield "better-torch-elsewhere", fact(*for_a_gpu)
 
 
 def _requested_wheel(case: Case) -> Found:

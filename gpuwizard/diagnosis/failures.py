@@ -82,7 +82,8 @@ class LastError:
         return failing_import(self.part.raised or self.raised)
 
     def clues(self) -> dict[str, Clue]:
-        areas = (self._place, self._missing_name, self._extension, self._program, self._measured)
+        of_imports = (self._place, self._missing_name, self._extension, self._loading)
+        areas = (*of_imports, self._interface, self._program, self._measured)
         return {name: clue for area in areas for name, clue in area()}
 
     def _said(self, **values: object) -> Clue:
@@ -124,10 +125,6 @@ class LastError:
         if not owner or not _is_about_a_name(raised):
             return
         said = self._said(owner=owner, distribution=canonicalize_name(owner))
-        is_known = owner in (*names("on-the-index"), *names("extensions"))
-        place = re.search(r"' \(((?:/|\w:\\)[^)]*\.py)\)", raised.message)
-        is_in_a_package = place and "-packages" in place[1]
-        is_tried = self.case.occasion.origin == "tried"
         is_attribute = raised.kind == "AttributeError"
         yield from flags(
             {"known-module": owner in names("on-the-index"), "plain-attribute": is_attribute}
@@ -140,13 +137,19 @@ class LastError:
             release = added_in(raised.name or (raised.module or "").rpartition(".")[2])
             if release and owner == "torch":
                 yield "added-later", self._said(release=release)
-        elif place and not is_in_a_package and not re.search(r"(?i)lib[/\\]", place[1]):
-            if self.innermost:
-                yield "hidden-by-own-file", self._said(owner=owner)
-        elif self.innermost == owner:
-            yield "mixed-package", said
-        elif self.innermost or is_known or is_in_a_package or is_tried:
-            yield "lacks-in-package", said
+        elif name := self._whose_name_is_missing():
+            yield name, said
+
+    def _whose_name_is_missing(self) -> str | None:
+        """Tell a file of the user's own from a package that is mixed, or of another release."""
+        found = re.search(r"' \(((?:/|\w:\\)[^)]*\.py)\)", self.raised.message)
+        file = found[1] if found else ""
+        if file and not re.search(r"-packages|(?i:lib)[/\\]", file):
+            return "hidden-by-own-file" if self.innermost else None
+        if self.innermost == self.owner:
+            return "mixed-package"
+        is_a_package = self.innermost or _is_well_known(self.owner) or "-packages" in file
+        return "lacks-in-package" if is_a_package or self.case.occasion.origin == "tried" else None
 
     def _extension(self) -> Found:
         """Yield which of the packages that are compiled for one torch the failure is about."""
@@ -165,12 +168,14 @@ class LastError:
         judged = (each for each in case.installed.gpu_packages or () if each.name == extension)
         if version and version.release in paired and not any(each.concern for each in judged):
             yield "companion-is-paired", Clue()
-        text = " ".join(self.part.lines)
-        if (
-            extension
-            and re.search(r"WinError 12[67]|DLL load failed", text)
-            and self.innermost != "torch"
-        ):
+
+    def _loading(self) -> Found:
+        """Yield the signs that an extension's compiled part did not load."""
+        case = self.case
+        failing = (name for name in case.evidence.companion_errors if name in COMPANIONS)
+        extension = self._extension_named() or next(failing, None)
+        is_a_dlls = re.search(r"WinError 12[67]|DLL load failed", " ".join(self.part.lines))
+        if extension and is_a_dlls and self.innermost != "torch":
             yield "extension-failed", self._said()
         library = case.signals.get("missing-library", Clue())
         wanted = re.match(r"lib(?:cudart|nvrtc)\.so\.(\d{1,2})", library.values.get("library", ""))
@@ -192,20 +197,20 @@ class LastError:
                 return found[0].lower().replace("-", "_")
         return None
 
+    def _interface(self) -> Found:
+        """Yield the sign that a call was written for another release of what it calls."""
+        headline, origin = self.raised.headline.partition("\n")[0], self.case.occasion.origin
+        is_between_packages = len(set(self.packages) - {"torch"}) > 1
+        is_typed = origin == "kernel" and not is_between_packages
+        if is_typed or not _OTHER_INTERFACE.search(headline):
+            return
+        is_suspect = _is_well_known(self.innermost) or re.search(_OFTEN_RENAMED, headline)
+        if is_suspect or is_between_packages or (origin == "tried" and self.raised.owner):
+            yield "other-interface", self._said(owner=self.owner or self.innermost or "a package")
+
     def _program(self) -> Found:
         """Yield the signs that torch ran, and that the program's own values or calls failed."""
         raised, headline = self.raised, self.raised.headline.partition("\n")[0]
-        is_known = self.innermost in (*names("on-the-index"), *names("extensions"))
-        is_between_packages = len(set(self.packages) - {"torch"}) > 1
-        if _OTHER_INTERFACE.search(headline):
-            is_suspect = is_known or re.search(_OFTEN_RENAMED, headline)
-            is_typed = self.case.occasion.origin == "kernel" and not is_between_packages
-            is_tried = self.case.occasion.origin == "tried" and raised.owner
-            if (is_suspect or is_between_packages or is_tried) and not is_typed:
-                yield (
-                    "other-interface",
-                    self._said(owner=self.owner or self.innermost or "a package"),
-                )
         if raised.kind[: -len("Error")] not in (*_EVERYDAY, "FileNotFound"):
             return
         files = [frame.file for frame in raised.frames if frame.package]
@@ -283,6 +288,10 @@ def _unmet(unmet: UnmetRequirement) -> Clue:
         quoted_requirement=shlex.quote(unmet.requirement).replace("'", '"'),
         found=f"{unmet.found} is installed" if unmet.found else "it is missing",
     )
+
+
+def _is_well_known(package: str | None) -> bool:
+    return package in names("on-the-index") or package in names("extensions")
 
 
 def _is_about_a_name(raised: Raised) -> bool:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Iterator, Sequence
+from typing import Iterable, Iterator, Sequence
 
 from gpuwizard.diagnosis import fixes
 from gpuwizard.diagnosis.case import Case, Occasion
@@ -27,6 +27,7 @@ from gpuwizard.model.judgement import Judgement
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Remedy
 from gpuwizard.model.snapshot import Snapshot
+from gpuwizard.model.versions import Version
 
 _A_SNAPSHOT = Occasion()
 _SEVERITIES = ("error", "warning", "note")
@@ -116,32 +117,43 @@ def _with_packages(found: list[Problem], weighing: Weighing) -> list[Problem]:
     packages = {each.name: each for each in case.installed.gpu_packages or ()}
     torch = packages.pop("torch", Judgement())
     torchs_faults = {fault.code for fault in _faults(torch)}
-    errors = [problem for problem in found if problem.severity == "error"]
-    is_measured = weighing.ranked and weighing.ranked[0].is_in_the_facts and errors
-    first, later = [], []
+    has_error = _has_error(found)
+    is_measured = has_error and weighing.ranked and weighing.ranked[0].is_in_the_facts
+    first: list[Problem] = []
+    later: list[Problem] = []
     for package in packages.values():
         fault = next(_faults(package), None)
-        is_blamed = fault and _is_named(package, weighing)
         if not fault:
-            runs = package.verdict in ("runs", "limited") and not is_nvidia_package(package.name)
-            if package.concern and package.concern.code == "companion-mismatch":
-                later.append(package.concern)
-            elif runs and package.concern:
-                later.append(replace(package.concern, code="package-warning"))
+            later += _concerns(package)
         elif package.name in COMPANIONS and fault.code == "companion-mismatch":
             said = (f"Installed: {package} and torch {case.installed.version('torch')}.",)
             fault = replace(fault, evidence=fault.evidence or said)
             found = [_with_verdict(each, fault) for each in found]
             later.append(fault)
-        elif is_blamed and not torchs_faults and not is_measured:
-            first.append(replace(fault, code="package-fails"))  # its files say more than its error
-        elif is_blamed or (package.name in case.occasion.asked_for and package.verdict == "fails"):
+        elif _is_named(package, weighing):  # its files say more than its error
+            place = later if torchs_faults or is_measured else first
+            place.append(replace(fault, code="package-fails"))
+        elif package.name in case.occasion.asked_for and package.verdict == "fails":
             later.append(replace(fault, code="package-fails"))
-        elif not (errors and fault.code in torchs_faults):  # one cause is told once
+        elif not (has_error and fault.code in torchs_faults):  # one cause is told once
             later.append(replace(fault, code="package-fails", severity="warning"))
-    if torch.verdict == "fails" and not errors and not case.evidence.device:
-        later += (fault for fault in _faults(torch) if fault.code == "cuda-libs-mismatch")
+    if torch.verdict == "fails" and not (has_error or case.evidence.device):
+        later += _with_code(_faults(torch), "cuda-libs-mismatch")
     return [*first, *found, *later]
+
+
+def _with_code(problems: Iterable[Problem], code: str) -> list[Problem]:
+    return [problem for problem in problems if problem.code == code]
+
+
+def _concerns(package: Judgement) -> Iterator[Problem]:
+    """Yield the warning for a package that has no fault, if it deserves one."""
+    if not package.concern:
+        return
+    if package.concern.code == "companion-mismatch":
+        yield package.concern
+    elif package.verdict in ("runs", "limited") and not is_nvidia_package(package.name):
+        yield replace(package.concern, code="package-warning")
 
 
 def _with_verdict(problem: Problem, fault: Problem) -> Problem:
@@ -169,55 +181,87 @@ def _is_named(package: Judgement, weighing: Weighing) -> bool:
 
 def _with_replacement(found: list[Problem], case: Case) -> list[Problem]:
     """Put the install that replaced a torch before whatever another install would cure."""
-    errors = [each for each in found if each.severity == "error" and each.code != "stale-kernel"]
-    curable = errors[0] if errors and errors[0].code in _CURED_BY_A_BUILD else None
-    is_stale = any(each.code == "stale-kernel" and each.severity == "error" for each in found)
+    errors = [each for each in found if each.severity == "error"]
+    is_stale = bool(_with_code(errors, "stale-kernel"))
+    cause = next((each for each in errors if each.code != "stale-kernel"), None)
+    if cause and cause.code not in _CURED_BY_A_BUILD:
+        return found
+    is_torchs_fault = cause and cause.code != "companion-mismatch"
     before = case.installed.previous_torch
-    if curable and curable.code != "companion-mismatch" and case.installed.imported_torch:
-        before = case.installed.imported_torch if is_stale else before
-    is_another = before and (case.differs_from(before) or (curable and not case.build))
-    if not before or not is_another or (errors and not curable):
+    if is_torchs_fault and is_stale:
+        before = case.installed.imported_torch or before
+    is_gone = cause and not case.build
+    if not before or not (is_gone or case.differs_from(before)):
         return found
+    replaced = _replaced(before, cause, case)
+    if not cause and _is_seen_to_fit(case):
+        return [*found, replace(replaced, fix="", severity="note", remedy=None)]
+    if is_stale and not is_torchs_fault:
+        return found
+    ending = ", and then restart the kernel." if is_stale else "."
+    return [replace(replaced, fix=replaced.fix + ending), *found]
+
+
+def _replaced(before: Version, cause: Problem | None, case: Case) -> Problem:
+    """Return the finding that torch `before` was replaced. Its fix lacks its last words."""
+    evidence = [cause.summary] if cause else []
+    if case.build:
+        evidence.append(f"Now installed: torch {case.installed.version('torch')}.")
+    fix, remedy = "Put that torch back", fixes.putting_back(before, case)
+    if not remedy:
+        fix, remedy = "Install a torch that runs here", (cause and cause.remedy) or Remedy()
     summary = f"A later install replaced torch {before}."
-    now = f"Now installed: torch {case.installed.version('torch')}." if case.build else None
-    evidence = tuple(filter(None, [curable.summary if curable else None, now]))
-    fits = case.reasons.keys() & {"has-code", "no-gpu"} and not case.errors
-    if not curable and (case.evidence.device or fits):
-        return [*found, Problem("torch-replaced", summary, "", "note", evidence)]
-    if is_stale and (not curable or curable.code == "companion-mismatch"):
-        return found
-    remedy = fixes.putting_back(before, case)
-    fix = "Put that torch back" if remedy else "Install a torch that runs here"
-    fix += ", and then restart the kernel." if is_stale else "."
-    remedy = remedy or (curable and curable.remedy) or Remedy()
-    return [Problem("torch-replaced", summary, fix, "error", evidence, remedy), *found]
+    return Problem("torch-replaced", summary, fix, "error", tuple(evidence), remedy)
+
+
+def _is_seen_to_fit(case: Case) -> bool:
+    is_judged_to = case.reasons.keys() & {"has-code", "no-gpu"} and not case.errors
+    return bool(case.evidence.device or is_judged_to)
 
 
 def _with_open_questions(found: list[Problem], weighing: Weighing) -> list[Problem]:
     """Add what is still unexplained or unknown, so that it never gets an all-clear."""
-    case, evidence = weighing.case, weighing.case.evidence
-    has_error = _has_error(found)
-    has_failed = evidence.torch_error if not evidence.device else None
-    has_fallen_back = evidence.device == "cpu" and any(not gpu.assumed for gpu in case.cards)
-    tried = case.occasion.raised if case.occasion.origin == "tried" else None
-    is_another_failure = has_failed and tried and tried.headline.splitlines()[0] not in has_failed
-    is_open = is_another_failure or ((has_failed or has_fallen_back) and not has_error)
-    if is_open and not evidence.busy_cards:
+    case, has_error = weighing.case, _has_error(found)
+    if _fails_in_another_way(case):
+        summary, fix = "torch fails here too, in another way.", "Run the doctor by itself."
+        found = [*found, _torch_fails(summary, fix, case)]
+    elif _does_not_work(case) and not has_error:
         summary = "torch does not work here, for a reason that the doctor does not know."
         fix = "Install torch into a new environment. If it fails there too, ask for help."
-        if is_another_failure:
-            summary, fix = "torch fails here too, in another way.", "Run the doctor by itself."
-        said = (evidence.torch_error or "It computes on the CPU only.").splitlines()[-3:]
-        fails = Problem("torch-fails", summary, fix, evidence=tuple(said))
-        if not is_another_failure:
-            return [fails, *found]
-        found = [*found, fails]
-    if has_error and case.occasion.origin != "tried":
-        part = _unexplained(weighing, has_any_finding=True) if case.errors else None
-        if part and _is_last_exception(part, case) and not re.search(_PASSED_ON, part.headline):
-            return [*found, _cannot_explain(part, weighing)]
-        return found
-    has_cause = bool(weighing.ranked)
+        return [_torch_fails(summary, fix, case), *found]
+    if not has_error or case.occasion.origin == "tried":
+        return _with_unexplained(found, weighing)
+    part = _unexplained(weighing, has_any_finding=True)
+    if part and _is_last_exception(part, case) and not re.search(_PASSED_ON, part.headline):
+        return [*found, _cannot_explain(part, weighing)]
+    return found
+
+
+def _does_not_work(case: Case) -> bool:
+    """Tell whether torch, when it was run, failed or left the GPU idle."""
+    if case.evidence.busy_cards:
+        return False
+    if not case.evidence.device:
+        return bool(case.evidence.torch_error)
+    return case.evidence.device == "cpu" and any(not gpu.assumed for gpu in case.cards)
+
+
+def _fails_in_another_way(case: Case) -> bool:
+    """Tell whether torch failed, and not as the code that was tried did."""
+    tried, evidence = case.occasion.raised, case.evidence
+    if not tried or case.occasion.origin != "tried" or evidence.device or not _does_not_work(case):
+        return False
+    return tried.headline.splitlines()[0] not in str(evidence.torch_error)
+
+
+def _torch_fails(summary: str, fix: str, case: Case) -> Problem:
+    said = case.evidence.torch_error or "It computes on the CPU only."
+    return Problem("torch-fails", summary, fix, evidence=tuple(said.splitlines()[-3:]))
+
+
+def _with_unexplained(found: list[Problem], weighing: Weighing) -> list[Problem]:
+    """Add a word on the user's message or, where there is none, on the facts that are missing."""
+    case, has_cause = weighing.case, bool(weighing.ranked)
     harmless = [(cause, clue) for cause, clue in case.harmless if clue.parts & set(case.given)]
     if harmless and not has_cause and case.occasion.origin != "kernel":
         cause, clue = harmless[0]

@@ -207,11 +207,9 @@ def for_another_machine(problem: Problem, case: Case) -> Problem:
 
 
 def _build_for(remedy: Remedy, problem: Problem, case: Case) -> Build | None:
+    """Return the build that the wizard would likely take on the machine in a paste."""
     installed = case.build
-    card_decides = problem.code.startswith("arch-") and not any(gpu.target for gpu in case.cards)
-    driver_decides = problem.code == "driver-too-old" and not facts.driver_cuda(case.machine)
-    none_would_help = case.finder.has(r"torch.{0,80}\(from versions:(none)?\)")
-    if case.is_jetson or card_decides or driver_decides or none_would_help:
+    if _is_too_little_known(problem, case):
         return None
     if remedy.companions and installed and installed.torch and case.is_variant_stated:
         return installed
@@ -225,6 +223,15 @@ def _build_for(remedy: Remedy, problem: Problem, case: Case) -> Build | None:
     running = [offer for offer in judge_all(builds, machine) if offer.verdict == "runs"]
     best = ranked(running, machine, installed.torch if installed else None)
     return best[0].build if best and str(best[0].build) != str(installed) else None
+
+
+def _is_too_little_known(problem: Problem, case: Case) -> bool:
+    """Tell whether the very fact that decides is missing, or no published build would help."""
+    if problem.code.startswith("arch-") and not any(gpu.target for gpu in case.cards):
+        return True
+    if problem.code == "driver-too-old" and not facts.driver_cuda(case.machine):
+        return True
+    return case.is_jetson or case.finder.has(r"torch.{0,80}\(from versions:(none)?\)")
 
 
 def _is_wanted(build: Build, remedy: Remedy) -> bool:

@@ -226,7 +226,7 @@ def _read_prose(text: str) -> Snapshot:
     said = "\n".join(clause for clause in clauses if not _NOT_HERE.search(clause))
     python = re.search(_PYTHON, said)
     jetpack = re.search(r"(?i)\bJet-?Pack\W{0,3}(?:version is )?([4-7](?:\.\d){0,2})\b", said)
-    platform = next((name for name, sign in _PLATFORMS.items() if re.search(sign, said)), None)
+    platform = tool_output.first_shown(_PLATFORMS, said)
     drivers, cuda = set(re.findall(_DRIVER, said)), re.search(_DRIVERS_CUDA, said)
     machine = Machine(
         driver=Version.parse(drivers.pop()) if len(drivers) == 1 else None,
@@ -242,6 +242,19 @@ def _read_prose(text: str) -> Snapshot:
 
 
 def _cards(text: str) -> tuple[Gpu, ...] | None:
+    gpus = _named_cards(text) or _vendor_alone(text)
+    if not gpus:
+        only_built_in = re.search(_BUILT_IN, text) and not re.search(_ANOTHER_CARD, text)
+        return () if only_built_in or re.search(_NO_CARD, text) else None
+    # Nobody says how many they have, so a number in CUDA_VISIBLE_DEVICES proves nothing.
+    visible = bool(re.search(r"VISIBLE_DEVICES=[\"']?\d", text)) or None
+    distinct: dict[object, Gpu] = {}
+    for gpu in gpus:
+        distinct.setdefault((gpu.vendor, gpu.target), replace(gpu, visible=visible))
+    return tuple(distinct.values())
+
+
+def _named_cards(text: str) -> list[Gpu]:
     names = re.findall(rf"(?ai)(?<![\w-])(?:{_NVIDIA})(?![a-z\d])", text) or re.findall(_BARE, text)
     names = names or re.findall(_WITH_SUFFIX, text)
     gpus = [_card("nvidia", name) for name in names[:64]]
@@ -249,20 +262,16 @@ def _cards(text: str) -> tuple[Gpu, ...] | None:
         gpus = [Gpu("nvidia", "RTX 50 card", Version("12.0"))]
     gpus += [_card("amd", name) for name in re.findall(rf"(?i)\b(?:{_AMD})\b", text)[:64]]
     gpus += [Gpu("intel", name) for name in re.findall(_INTEL, text)[:1]]
-    if not any(gpu.gfx for gpu in gpus):
-        named = re.findall(r"(?i)(?:GPU arch ?:|^Name:|gcnArchName=') ?(gfx[0-9a-f]{3,4})", text)
-        gpus = [*(Gpu("amd", gfx=target) for target in named[:1]), *gpus]
-    if not gpus and re.search(_SOME_AMD, text) and not re.search(r"Ryzen.{0,30}Radeon", text):
-        gpus = [Gpu("amd")]
-    if not gpus and re.search(_SOME_NVIDIA, text):
-        gpus = [Gpu("nvidia")]
-    if not gpus:
-        only_built_in = re.search(_BUILT_IN, text) and not re.search(_ANOTHER_CARD, text)
-        return () if only_built_in or re.search(_NO_CARD, text) else None
-    # Nobody says how many they have, so a number in CUDA_VISIBLE_DEVICES proves nothing.
-    visible = bool(re.search(r"VISIBLE_DEVICES=[\"']?\d", text)) or None
-    distinct = {(gpu.vendor, gpu.target): replace(gpu, visible=visible) for gpu in reversed(gpus)}
-    return tuple(reversed(list(distinct.values())))
+    target = re.search(r"(?i)(?:GPU arch ?:|^Name:|gcnArchName=') ?(gfx[0-9a-f]{3,4})", text)
+    if target and not any(gpu.gfx for gpu in gpus):
+        gpus.insert(0, Gpu("amd", gfx=target[1]))
+    return gpus
+
+
+def _vendor_alone(text: str) -> list[Gpu]:
+    if re.search(_SOME_AMD, text) and not re.search(r"Ryzen.{0,30}Radeon", text):
+        return [Gpu("amd")]
+    return [Gpu("nvidia")] if re.search(_SOME_NVIDIA, text) else []
 
 
 def _card(vendor: str, name: str) -> Gpu:
@@ -317,7 +326,7 @@ def _read_surroundings(text: str) -> Snapshot:
     }
     return Snapshot(
         Machine(
-            os=next((name for name, sign in _SYSTEMS.items() if re.search(sign, signs)), None),
+            os=tool_output.first_shown(_SYSTEMS, signs),
             arch=arch[0] if arch else None,
             python=Version.parse(f"{python[1]}.{python[2]}") if python else None,
             env={name: value.strip("'\"") for name, value in variables.items()},

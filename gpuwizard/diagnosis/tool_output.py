@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Iterator, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -55,6 +55,16 @@ _BEARS_ON_TORCH = re.compile(
     r"cudatoolkit|cudnn|cpuonly|mkl|intel-openmp"
 )
 _CONDAS = ("pytorch", "pytorch-cpu", "pytorch-gpu")
+_SYSTEM_NAMES = {
+    "linux": r"(?i)Linux|Ubuntu|Debian|CentOS|Fedora|SUSE",
+    "windows": r"(?i)Windows",
+    "macos": r"(?i)mac ?OS|Darwin",
+}
+_SYSTEM_PACKAGES = {
+    "windows": r"(?m)^(pywin32|pywinpty|ucrt)\b",
+    "linux": r"(?m)^(libgcc|nvidia-nccl)\b",
+    "macos": r"(?m)^appnope\b",
+}
 _NUMBER = r"\d{1,2}\.\d{1,2}"
 
 # What torch says
@@ -139,61 +149,53 @@ def _first(pattern: str, text: str) -> str | None:
 def read_collect_env(text: str) -> Snapshot | None:
     """Read torch's and vLLM's. Their cards and packages are in the other tools' forms."""
     flat = " ".join(text.split())
-
-    def value(key: str, look: str) -> str | None:
-        found = re.search(rf"(?i)\b{key} ?: ?({look})", flat)
-        return found[1] if found else None
-
-    torch = value(r"(?:Py)?Torch version(?: \([^)]{1,20}\))?", rf"{_VERSION}|N/A")
-    if not torch and not value("(?:CUDA used to build PyTorch|Python platform)", r"\w"):
+    torch = _value(r"(?:Py)?Torch version(?: \([^)]{1,20}\))?", rf"{_VERSION}|N/A", flat)
+    if not torch and not _value("(?:CUDA used to build PyTorch|Python platform)", r"\w", flat):
         return None
-    cuda = value("CUDA used to build PyTorch", rf"{_NUMBER}|None|No CUDA|Could not collect")
-    rocm = value("ROCM used to build PyTorch", _NUMBER)
-    imported, cuda_version = Version.parse(torch), Version.parse(cuda)
-    variant = variant_of(imported) or (rocm and f"rocm{rocm}")
-    if imported and not (variant or cuda):  # the line alone, as people type it in a bug report
-        variant = UNKNOWN
+    imported = Version.parse(torch)
+    installed = _collected_build(imported, flat)
+    if torch:
+        installed = replace(installed, packages={"torch": imported} if imported else {})
     listed = (read_listing(text) or Snapshot()).installed.version("torch")
     disagree = imported and listed and listed.numbers[:3] != imported.numbers[:3]
-    system = f"{value('OS', '.{1,50}') or ''} {value('Python platform', '[^ ]{1,99}') or ''}"
+    nvcc = Version.parse(_value("CUDA runtime version", _NUMBER, flat))
+    evidence = Evidence(nvcc=nvcc, pip_torch=listed if disagree else None)
+    return Snapshot(_collected_machine(flat), installed, evidence=evidence)
+
+
+def _value(key: str, look: str, flat: str) -> str:
+    return _first(rf"(?i)\b{key} ?: ?({look})", flat) or ""
+
+
+def _collected_build(imported: Version | None, flat: str) -> Installed:
+    said = _value("CUDA used to build PyTorch", rf"{_NUMBER}|None|No CUDA|Could not collect", flat)
+    cuda, variant = Version.parse(said), variant_of(imported)
+    if not variant and (rocm := _value("ROCM used to build PyTorch", _NUMBER, flat)):
+        variant = f"rocm{rocm}"
+    if imported and not (variant or cuda):  # people also type the first line alone
+        variant = "cpu" if said else UNKNOWN
+    return Installed(torch_cuda=cuda, torch_variant=variant)
+
+
+def _collected_machine(flat: str) -> Machine:
+    system = f"{_value('OS', '.{1,50}', flat)} {_value('Python platform', '[^ ]{1,99}', flat)}"
     amd = re.findall(r"((?:AMD|Radeon)[\w /-]{0,50}?)? ?\((gfx[0-9a-f]{3,4})[:)]", flat)[:64]
-    macos = re.search(r"macOS (\d\d\.\d{1,2})", system)
-    bits = re.search(r"\((32|64)-bit runtime", flat)
-    return Snapshot(
-        Machine(
-            os=_system_named(system),
-            os_version=Version.parse(macos[1]) if macos else None,
-            arch=_arch(system),
-            python=Version.parse(value("Python version", r"[23]\.\d{1,2}(?=[. ])")),
-            python_bits=int(bits[1]) if bits else None,
-            glibc=Version.parse((value("Libc version", r"glibc-2\.\d\d") or "")[len("glibc-") :]),
-            wsl=True if re.search(r"(?i)-microsoft", system) else None,
-            gpus=tuple(Gpu("amd", name or None, gfx=target) for name, target in amd) or None,
-        ),
-        Installed(
-            packages={"torch": imported} if imported else {} if torch else None,
-            torch_cuda=cuda_version,
-            torch_variant=variant or ("cpu" if imported and cuda and not cuda_version else None),
-        ),
-        evidence=Evidence(
-            nvcc=Version.parse(value("CUDA runtime version", _NUMBER)),
-            pip_torch=listed if disagree else None,
-        ),
+    bits = _first(r"\((32|64)-bit runtime", flat)
+    return Machine(
+        os=first_shown(_SYSTEM_NAMES, system),
+        os_version=Version.parse(_first(r"macOS (\d\d\.\d{1,2})", system)),
+        arch=_first(r"(x86_64|aarch64|arm64)", system),
+        python=Version.parse(_value("Python version", r"[23]\.\d{1,2}(?=[. ])", flat)),
+        python_bits=int(bits) if bits else None,
+        glibc=Version.parse(_value("Libc version", r"glibc-2\.\d\d", flat)[len("glibc-") :]),
+        wsl="-microsoft" in system.lower() or None,
+        gpus=tuple(Gpu("amd", name or None, gfx=target) for name, target in amd) or None,
     )
 
 
-def _system_named(described: str) -> str | None:
-    signs = {
-        "linux": r"Linux|Ubuntu|Debian|CentOS|Fedora|SUSE",
-        "windows": r"Windows",
-        "macos": r"mac ?OS|Darwin",
-    }
-    return next((name for name, sign in signs.items() if re.search(f"(?i){sign}", described)), None)
-
-
-def _arch(described: str) -> str | None:
-    found = re.search(r"x86_64|aarch64|arm64", described)
-    return found[0] if found else None
+def first_shown(signs: Mapping[str, str], text: str) -> str | None:
+    """Return the first name whose pattern the text has."""
+    return next((name for name, sign in signs.items() if re.search(sign, text)), None)
 
 
 class _Row(NamedTuple):
@@ -213,23 +215,26 @@ def read_listing(text: str) -> Snapshot | None:
     if conda:
         packages["torch"] = conda.version
     listed = bool(re.search(_HEADER, text))
-    # People also type such rows by hand, and leave the label out.
-    typed = not listed and len(rows) < 20 and re.search(r"(?m)^[-+*]? ?torch=\d", text)
     if not (packages or listed):
         return None
     variant = variant_in(conda.build or "") if conda else None
-    if typed and "+" not in (packages.get("torch") or "+"):
+    # People also type such rows by hand, and leave the label out.
+    is_typed = not listed and len(rows) < 20 and re.search(r"(?m)^[-+*]? ?torch=\d", text)
+    if is_typed and "+" not in (packages.get("torch") or "+"):
         variant = UNKNOWN
-    python = Version.parse(next((r.version for r in rows if r.name == "python" and r.build), None))
-    return Snapshot(
-        Machine(os=_system_of_packages(text), python=python.series if python else None),
-        Installed(
-            manager="conda" if conda else None,
-            packages=packages if "torch" in packages or _is_whole(rows, listed) else None,
-            torch_variant=variant,
-            torch_cuda=cuda_of(variant),
-        ),
+    installed = Installed(
+        manager="conda" if conda else None,
+        packages=packages if "torch" in packages or _is_whole(rows, listed) else None,
+        torch_variant=variant,
+        torch_cuda=cuda_of(variant),
     )
+    machine = Machine(os=first_shown(_SYSTEM_PACKAGES, text), python=_condas_python(rows))
+    return Snapshot(machine, installed)
+
+
+def _condas_python(rows: list[_Row]) -> Version | None:
+    python = Version.parse(next((r.version for r in rows if r.name == "python" and r.build), None))
+    return python.series if python else None
 
 
 def _bears_on_torch(name: str) -> bool:
@@ -254,16 +259,6 @@ def _is_whole(rows: list[_Row], has_header: bool) -> bool:
         return False
     past_torch = any(name > "torch" and not name.startswith("torch") for name in names)
     return past_torch or (has_header and names[-1] in ("pip", "setuptools"))
-
-
-def _system_of_packages(text: str) -> str | None:
-    signs = {
-        "windows": "pywin32|pywinpty|ucrt",
-        "linux": "libgcc|nvidia-nccl",
-        "macos": "appnope",
-    }
-    shown = (name for name, sign in signs.items() if re.search(rf"(?m)^({sign})\b", text))
-    return next(shown, None)
 
 
 def read_answers(text: str) -> Snapshot | None:

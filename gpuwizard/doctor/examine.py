@@ -5,15 +5,14 @@ What can be measured is measured, and outranks what is read.
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
 import sys
-import threading
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Sequence
 
 from gpuwizard.diagnosis.case import Interpreter, Occasion
 from gpuwizard.diagnosis.failures import failing_import
@@ -29,8 +28,12 @@ from gpuwizard.model.judgement import Judgement
 from gpuwizard.model.problem import BadInput, Failure, Problem
 from gpuwizard.model.request import Remedy, Request
 from gpuwizard.model.snapshot import Evidence, Snapshot
-from gpuwizard.model.snapshot_text import LINE, lines_in, parse_line, parse_snapshot
+from gpuwizard.model.snapshot_text import LINE, lines_or_stump, parse_line, parse_snapshot
+from gpuwizard.system import threads
 from gpuwizard.system.files import are_several, read_text, user_path
+
+if TYPE_CHECKING:
+    from gpuwizard.choose.target import Target
 
 _LOOK_LIMIT = 3  # seconds that a hint waits for the probe
 # For a hint with one of these codes, a look at the machine may give a better one.
@@ -103,21 +106,20 @@ def explain_error(kernel: Kernel) -> Problem | None:
     found = hint(Snapshot(error=error, evidence=evidence), occasion)
     if not found or found.code not in _OF_THE_MACHINE:
         return found
-    seen: list[Snapshot] = []
 
-    def look() -> None:
+    def look() -> Snapshot:
         from gpuwizard.choose.target import examine_despite_policy
         from gpuwizard.probe.python.environment import torches_elsewhere
 
-        with contextlib.suppress(Failure):
-            target = examine_despite_policy(Request(), kernel)
-            more = replace(evidence, other_torches=torches_elsewhere(target.environment))
-            seen.append(replace(target.snapshot, error=error, evidence=more))
+        target = examine_despite_policy(Request(), kernel)
+        more = replace(evidence, other_torches=torches_elsewhere(target.environment))
+        return replace(target.snapshot, error=error, evidence=more)
 
-    looking = threading.Thread(target=look, daemon=True)  # a stuck driver must not hold the cell
-    looking.start()
-    looking.join(_LOOK_LIMIT)
-    return hint(seen[0], replace(occasion, is_here=True)) if seen else found
+    try:
+        seen = threads.start(look).result(_LOOK_LIMIT)  # a stuck driver must not hold the cell
+    except (Failure, futures.TimeoutError):
+        return found
+    return hint(seen, replace(occasion, is_here=True))
 
 
 def read_paste(text: str) -> Snapshot:
@@ -150,8 +152,7 @@ def _check(request: Request, paste: str | None) -> None:
 
 def _read(text: str, measured: Snapshot | None) -> Snapshot:
     """Read pasted text. A line from `snapshot --line` in it outranks the words around it."""
-    stump = LINE.match(text.strip())  # cut so short that it looks like a mention
-    lines = lines_in(text) or ([stump] if stump else [])
+    lines = lines_or_stump(text)
     if len({line[0] for line in lines}) > 1:
         fix = "Paste one of them, or sum them all up with `gpuwizard report FILE`."
         raise BadInput("The pasted text holds the lines of several machines.", fix)
@@ -203,14 +204,20 @@ def _examine_here(
     snapshot = judge_snapshot(
         replace(judging.result(), machine=machine, error=error, evidence=evidence)
     )
-    findings = [*target.notes, *diagnose(snapshot, request.require_gpu, occasion), *run.remarks]
-    if run.code and not request.require_gpu and not run.mentions_torch:
-        findings = [_as_aside(each) if each.code == "no-torch" else each for each in findings]
-    if not any(finding.severity == "error" for finding in findings):
-        findings = [*_failed_test(environment, target.snapshot), *findings]
+    findings = _findings(snapshot, occasion, run, target)
     if not run.raised and evidence.torch_error and not evidence.device:
         run = _Run("import torch", try_code(environment.python, "import torch", job=job))
     return Diagnosis(snapshot, findings, environment, run.code if run.raised else None, run.raised)
+
+
+def _findings(snapshot: Snapshot, occasion: Occasion, run: _Run, target: Target) -> list[Problem]:
+    require_gpu = target.asked.require_gpu
+    findings = [*target.notes, *diagnose(snapshot, require_gpu, occasion), *run.remarks]
+    if run.code and not require_gpu and not run.mentions_torch:
+        findings = [_as_aside(each) if each.code == "no-torch" else each for each in findings]
+    if any(finding.severity == "error" for finding in findings):
+        return findings
+    return [*_failed_test(target.environment, target.snapshot), *findings]
 
 
 def _as_aside(finding: Problem) -> Problem:

@@ -1,26 +1,31 @@
-"""Carrying out a plan, and proving the result."""
+"""Carrying out a plan, or a named set of packages with torch held, and proving the result."""
 
 from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
+
+from packaging.requirements import Requirement
 
 from gpuwizard.backend import journal
-from gpuwizard.backend.interrupted import attempt
 from gpuwizard.backend.protocol import Backend
-from gpuwizard.backend.transaction import transaction
+from gpuwizard.backend.transaction import attempt, transaction
 from gpuwizard.choose.chooser import Chooser, resolve, with_verdicts
 from gpuwizard.choose.target import Target, backend_of, describe
 from gpuwizard.choose.write_back import only_writing, write_back
+from gpuwizard.conda.backend import CondaBackend, conda_owner
 from gpuwizard.install import guard
 from gpuwizard.install.inspection import Inspection
 from gpuwizard.judge import facts
 from gpuwizard.judge.cards import main_cards
 from gpuwizard.judge.naming import is_nvidia_package
+from gpuwizard.judge.requires import name_in
+from gpuwizard.model.build import UNKNOWN, Build
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job, Step
+from gpuwizard.model.judgement import Judgement
 from gpuwizard.model.plan import Choice, Offer, PackageChange, Plan, Resolution
 from gpuwizard.model.problem import BadInput, Failure, Problem, redact
 from gpuwizard.model.request import NEW_ENV, Remedy
@@ -31,6 +36,7 @@ from gpuwizard.smoke.run import smoke
 from gpuwizard.smoke.steps import with_imports
 from gpuwizard.system.resources import readable_size
 from gpuwizard.system.threads import unless_cancelled
+from gpuwizard.wheels.backend import WheelBackend
 
 MOST_NAMED = 10  # packages in one line
 Check = Callable[[Environment], None]  # sees it changed, and raises to have that taken back
@@ -212,24 +218,35 @@ def plan_note(plan: Plan, command: str) -> Problem:
 def change_lines(plan: Plan) -> list[str]:
     """Say what is added, replaced and removed. Of many additions, only the GPU's are named."""
     if not plan.resolution or plan.resolution.download is None:
-        replaced = ", ".join(f"{name} {version}".strip() for name, version in plan.replaces.items())
-        return [f"This replaces {replaced}."] if replaced else []
-    every = plan.resolution.changes
-    added = [change for change in every if change.version and not change.was]
-    adds = [f"{change.name} {change.version}" for change in added]
-    if len(added) > MOST_NAMED:
-        own = {package.name for package in plan.packages}
-        named = [c for c in added if c.name in own or (c.verdict and not is_nvidia_package(c.name))]
-        adds = [f"{change.name} {change.version}" for change in named]
-        adds.append(f"{len(added) - len(named)} {'more' if named else 'packages'}")
-    moved = [c for c in every if c.version and c.was and c.version != c.was]
+        old = ", ".join(f"{name} {version}".strip() for name, version in plan.replaces.items())
+        return [f"This replaces {old}."] if old else []
+    added, replaced, reinstalled, removed = [], [], [], []
+    for change in plan.resolution.changes:
+        if not change.version:
+            removed.append(f"{change.name} {change.was}")
+        elif not change.was:
+            added.append(change)
+        elif change.version == change.was:
+            reinstalled.append(f"{change.name} {change.was}")
+        else:
+            replaced.append(f"{change.name} {change.was} with {change.version}")
     kinds = {
-        "adds": adds,
-        "replaces": [f"{c.name} {c.was} with {c.version}" for c in moved],
-        "reinstalls": [f"{c.name} {c.was}" for c in every if c.was and c.version == c.was],
-        "removes": [f"{c.name} {c.was}" for c in every if not c.version],
+        "adds": _additions(added, plan),
+        "replaces": replaced,
+        "reinstalls": reinstalled,
+        "removes": removed,
     }
     return [f"This {verb} {', '.join(names)}." for verb, names in kinds.items() if names]
+
+
+def _additions(added: list[PackageChange], plan: Plan) -> list[str]:
+    if len(added) <= MOST_NAMED:
+        return list(map(str, added))
+    own, named = {package.name for package in plan.packages}, []
+    for change in added:
+        if change.name in own or (change.verdict and not is_nvidia_package(change.name)):
+            named.append(str(change))
+    return [*named, f"{len(added) - len(named)} {'more' if named else 'packages'}"]
 
 
 def download_size(plan: Plan) -> str | None:
@@ -269,3 +286,65 @@ def verified(outcome: Outcome, target: Target, job: Job) -> Outcome:
     if not request.verify:
         return outcome
     return replace(outcome, smoke=smoke(target, job))
+
+
+@dataclass(frozen=True)
+class InstalledSet:
+    plan: Plan  # as it was resolved
+    changed_packages: tuple[str, ...]
+    environment: Environment  # afterwards
+
+
+def plan_set(
+    target: Target, pins: Iterable[str], reinstall: Iterable[str] = (), remove: Iterable[str] = ()
+) -> Plan:
+    """Return the plan to meet `pins`, to put the files of `reinstall` back, and to `remove`."""
+    no_torch = Offer(Build(None, UNKNOWN), Judgement(verdict="unknown"))
+    return Plan(
+        no_torch,
+        target.snapshot.machine,
+        replace(target.request, plain=False),
+        torch=None,
+        extras=tuple(pins),
+        reinstall=tuple(reinstall),
+        remove=tuple(remove),
+    )
+
+
+def resolve_set(target: Target, plan: Plan, job: Job) -> Plan:
+    """Return `plan` with its resolution. Nothing is downloaded, built or changed."""
+    backend = WheelBackend(target.environment, target.request)
+    return backend.resolve(plan, target.environment, job, may_download=False)
+
+
+def install_set(target: Target, plan: Plan, job: Job, check: Check | None = None) -> InstalledSet:
+    """Carry `plan` out. If `check` raises, it is taken back, and the last undo stays as it was."""
+    refuse_if_protected(target)
+    before = target.environment
+    backend, plan = _for_its_owners(before, plan)
+    with transaction(before):
+        plan = backend.resolve(plan, before, job, may_download=True)
+        for note in (plan_note(plan, backend.command(plan, before)), *plan.all_notes):
+            job.emit(note)
+        backend.install(plan, job, lambda staged: None)
+        after = probe_environment(str(before.python))
+        if check:
+            check(after)
+    changed = {*changes(before, after), *plan.reinstall}
+    return InstalledSet(as_it_went(plan, before, after), tuple(sorted(changed)), after)
+
+
+def _for_its_owners(environment: Environment, plan: Plan) -> tuple[Backend, Plan]:
+    """conda changes its own packages, under its own names, and leaves the others to pip."""
+    names = [*map(name_in, plan.extras), *plan.reinstall, *plan.remove]
+    owners = {name: conda_owner(environment, name) for name in names}
+    if not any(owners.values()):
+        return WheelBackend(environment, plan.request), plan
+    specs, wheels = [], []
+    for pin in plan.extras:
+        if owner := owners[name_in(pin)]:
+            specs.append(owner + str(Requirement(pin).specifier).replace("===", "=="))
+        else:
+            wheels.append(pin)
+    plan = replace(plan, extras=tuple(specs), afterwards=tuple(wheels), resolution=None)
+    return CondaBackend(environment, plan.request), plan

@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import Iterable
 
-from gpuwizard.backend.interrupted import interruption
+from gpuwizard.backend.transaction import interruption
 from gpuwizard.model.problem import Cancelled, Failure, Problem, redact
 from gpuwizard.model.request import Request
 from gpuwizard.probe.python.environment import probe_environment

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
-from gpuwizard.backend import conda_meta, interrupted, journal, pip_guard, transaction
+from gpuwizard.backend import conda_meta, journal, pip_guard, transaction
 from gpuwizard.backend.inventory import Layout
 from gpuwizard.backend.take_back import way_back
 from gpuwizard.choose.target import Target, look
@@ -81,7 +81,7 @@ def pin_if_asked(target: Target, job: Job) -> None:
 
 def lift(environment: Environment, job: Job) -> Problem:
     """Take all of our lines and files away. An environment that has none is not touched."""
-    interrupted.repair(environment, job)  # a later repair would bring the pin back
+    transaction.repair(environment, job)  # a later repair would bring the pin back
     had_any = in_force(environment) or pip_guard.trouble(environment)
     layout = Layout.of(environment)
     with transaction.exclusive(layout) if layout.own_folder.exists() else contextlib.nullcontext():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, Sequence
 
 from gpuwizard.backend.protocol import Staged
 from gpuwizard.choose.chooser import is_of_interest
@@ -83,27 +83,32 @@ class Inspection:
             raise Failure(replace(first, fix=fix, evidence=evidence, remedy=remedy))
 
     def _notes(
-        self, judged: Iterable[Judgement], changes: Iterable[PackageChange]
+        self, judged: Iterable[Judgement], changes: Sequence[PackageChange]
     ) -> Iterator[Problem]:
-        new = {change.name: change for change in changes}
-        foreseen = {note.package for note in self.plan.notes if note.code == "breaks-extension"}
+        new = {change.name for change in changes}
         for each in judged:
-            if each.name in self.asked:
-                for hint in (reason for reason in each.reasons if reason.code == "import-order"):
-                    yield replace(hint, summary=f"{each}: {hint.summary}")
+            for reason in each.reasons:
+                if reason.code == "import-order" and each.name in self.asked:
+                    yield replace(reason, summary=f"{each}: {reason.summary}")
             if each.name == "torch" or each.is_fine or each.verdict == "unknown":
                 continue
-            reason = replace(each.reasons[0], severity="warning")
+            warning = replace(each.reasons[0], severity="warning")
             if each.name in new or each.name in self.asked:
-                yield reason
-            elif each.verdict == "fails" and each.name not in self._failed_before:
+                yield warning
+            elif self._is_broken_without_warning(each):
                 summary = f"This install breaks {each}."
-                evidence = (reason.summary, *reason.evidence)
-                if each.name not in foreseen:
-                    yield replace(
-                        reason, code="breaks-extension", summary=summary, evidence=evidence
-                    )
-        unknown = [each for each in new.values() if each.verdict == "unknown"]
+                evidence = (warning.summary, *warning.evidence)
+                yield replace(warning, code="breaks-extension", summary=summary, evidence=evidence)
+        yield from self._not_checked(changes)
+
+    def _is_broken_without_warning(self, package: Judgement) -> bool:
+        if package.verdict != "fails" or package.name in self._failed_before:
+            return False
+        foreseen = (note.package for note in self.plan.notes if note.code == "breaks-extension")
+        return package.name not in foreseen
+
+    def _not_checked(self, changes: Iterable[PackageChange]) -> Iterator[Problem]:
+        unknown = [each for each in changes if each.verdict == "unknown"]
         if unknown := [each for each in unknown if is_of_interest(each.name, self.plan)]:
             summary = f"Not checked: whether {', '.join(map(str, unknown))} will run."
             why = tuple(each.reasons[0].summary for each in unknown if each.reasons)

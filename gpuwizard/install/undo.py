@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterator, Mapping
 
-from gpuwizard.backend import interrupted, inventory, journal, transaction
-from gpuwizard.backend.interrupted import listed
+from gpuwizard.backend import inventory, journal, transaction
 from gpuwizard.backend.inventory import Layout, project_of
 from gpuwizard.backend.take_back import WayBack, take_back, way_back
+from gpuwizard.backend.transaction import listed
 from gpuwizard.conda import earlier_undo
 from gpuwizard.judge.naming import variant_in
 from gpuwizard.model.build import UNKNOWN, Build, variant_of
@@ -47,9 +47,9 @@ class UndoPreview:
 def preview_undo(environment: Environment) -> UndoPreview:
     """Return what `undo` would do. Raises Failure if there is nothing to take back."""
     layout = Layout.of(environment)
-    if interrupted.was_plain(layout):
-        raise Failure(interrupted.PLAIN_WAS_KILLED)
-    if folder := interrupted.unfinished(layout):
+    if transaction.was_plain(layout):
+        raise Failure(transaction.PLAIN_WAS_KILLED)
+    if folder := transaction.unfinished(layout):
         way = way_back(layout, folder)
         summary = f"What you have installed since stays: {listed(way.later)}."
         notes = [Problem("changed-since", summary, severity="note")] if way.later else []
@@ -79,7 +79,7 @@ def undo(environment: Environment, job: Job) -> tuple[str, ...]:
         if way or layout.interrupted.exists():
             layout.interrupted.unlink(missing_ok=True)
             names = sorted({*way.restores, *way.removes}) if way else []
-            job.emit(interrupted.recovered(way) if way and names else NOTHING_CHANGED)
+            job.emit(transaction.recovered(way) if way and names else NOTHING_CHANGED)
             return tuple(names)
 
     job.step("Putting the earlier packages back")

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import replace
-from typing import Iterator, List, Sequence
+from typing import Iterator, List, NamedTuple, Sequence
 
 from gpuwizard.judge import naming
 from gpuwizard.judge.builds import DeviceCode, judge_code, judge_driver, say, without_alarm, worst
-from gpuwizard.judge.cards import VENDORS, all_cards, has_ptx_for, machine_code_for, parse_targets
+from gpuwizard.judge.cards import (
+    VENDORS,
+    all_cards,
+    card_name,
+    has_ptx_for,
+    machine_code_for,
+    parse_targets,
+)
 from gpuwizard.judge.stated import Question
 from gpuwizard.model.build import cuda_of, describe_variant
 from gpuwizard.model.codes import Code
@@ -27,6 +35,12 @@ _PROVIDED = ("libpython", "libtorch", "libc10", "libcaffe2", "ld-linux")
 # has none.
 _STUBS = ("libcufft", "cufft", "libnvblas", "nvblas")
 _ANY_CUDA = Version("9.0")  # for code that shows no sign of a later one
+_FEW = 10  # a card that gets less than one in so many of a library's programs is hardly served
+
+
+class _Part(NamedTuple):
+    files: Group
+    judgement: Judgement  # on the best of them
 
 
 def judge_files(question: Question) -> Judgement:
@@ -40,25 +54,31 @@ def judge_files(question: Question) -> Judgement:
         if len(files) > 1 and all(map(_names_a_platform, files)):
             summary = f"Beside {torch}, {package} uses only the CPU."
             return without_alarm(say("limited", "cpu-build", summary))
-
-    judged = []
+    parts = []
     for group in _alternatives(_for_these_cards(files, question)):
-        judged.append((group, _best([_judge_file(file, question) for file in group])))
-    core = [(group, found) for group, found in judged if not _is_optional(group, question)]
+        parts.append(_Part(group, _best([_judge_file(file, question) for file in group])))
+    core = [part for part in parts if not _is_optional(part.files, question)]
     if not core:
-        return without_alarm(_best([found for _, found in judged]))
-    heaviest = max(_weight(group) for group, _ in core)
-    best = _best([found for group, found in core if _weight(group) == heaviest])
-    whole = worst(best, *(found for group, found in core if _decides(group, found)))
+        return without_alarm(_best([part.judgement for part in parts]))
+    whole = _judge_core(core)
     if whole.verdict in ("fails", "unknown"):
         return whole
+    return replace(whole, reasons=(*whole.reasons, *_notes_on(parts, core, question)))
 
-    usable = [file for group, found in core if found.verdict != "fails" for file in group]
-    notes = list(_import_order(usable, question))
-    if unused := [group[0].name for group, found in judged if found.verdict == "fails"]:
+
+def _judge_core(core: Sequence[_Part]) -> Judgement:
+    heaviest = max(_weight(part.files) for part in core)
+    best = _best([part.judgement for part in core if _weight(part.files) == heaviest])
+    return worst(best, *(part.judgement for part in core if _decides(*part)))
+
+
+def _notes_on(parts: list[_Part], core: list[_Part], question: Question) -> Iterator[Problem]:
+    """Yield what is worth knowing of a package that runs."""
+    usable = [file for part in core if part.judgement.verdict != "fails" for file in part.files]
+    yield from _import_order(usable, question)
+    if unused := [part.files[0].name for part in parts if part.judgement.verdict == "fails"]:
         summary = f"These parts of it cannot be used here: {', '.join(unused)}."
-        notes.append(Problem("optional-part", summary, severity="note"))
-    return replace(whole, reasons=(*whole.reasons, *notes))
+        yield Problem("optional-part", summary, severity="note")
 
 
 def torch_loading_fault(question: Question) -> Judgement | None:
@@ -224,11 +244,33 @@ def _on_the_cards(file: LinkedFile, question: Question) -> Iterator[Judgement]:
             why = f"For your card it has only PTX, which needs a driver for CUDA {code.cuda}."
             yield say("fails", "driver-too-old", summary, why)
         yield found
+        if found.verdict == "runs" and not question.package.only_nvidia_libraries:
+            yield from _hardly_served(file, code, cards)
     elif vendor == "nvidia":
         yield judge_driver(owner, code.cuda, machine, cards)
     else:
         summary = f"{owner} was not checked: its code for {VENDORS[vendor]} GPUs cannot be read."
         yield say("unknown", "not-checked", summary)
+
+
+def _hardly_served(file: LinkedFile, code: DeviceCode, cards: list[Gpu]) -> Iterator[Judgement]:
+    """A few kernels are often built for one more card, which the library as a whole is not for."""
+    programs: Counter[str] = Counter()
+    for each in file.code:
+        programs.update(each.targets)
+    for gpu in cards:
+        if not gpu.capability:
+            continue
+        served = 0
+        for name, count in programs.items():
+            target = parse_targets((name,))
+            is_ready = machine_code_for(gpu.capability, target, code.cuda)
+            if is_ready or has_ptx_for(gpu.capability, target):
+                served += count
+        if served * _FEW < (most := max(programs.values())):
+            summary = f"{code.owner} has only some of its code for your {card_name(gpu)}."
+            evidence = f"{file.name} has {served} programs for it, and {most} for another card."
+            yield say("limited", "card-lacks-feature", summary, evidence)
 
 
 def _is_stub(file: LinkedFile, question: Question) -> bool:

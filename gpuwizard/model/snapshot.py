@@ -127,7 +127,6 @@ class Evidence:
     cuda_started: bool | None = None  # in the kernel
     busy_cards: tuple[int, ...] | None = None  # by torch's numbers: too full for a first tensor
     memory_holders: tuple[str, ...] | None = None  # what holds the cards' memory, in sentences
-    # These are measured for one answer, and are not read back from a snapshot.
     requirements: tuple[UnmetRequirement, ...] | None = None  # other than of NVIDIA's packages
     other_torches: Mapping[str, str] = field(default_factory=dict)  # Python or kernel: its version
     has_compiler: bool | None = None

@@ -12,7 +12,7 @@ import re
 import zlib
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Callable, TypeVar, cast
 
 from packaging.utils import canonicalize_name
 
@@ -31,6 +31,17 @@ _CODED = re.compile(r"(?i)gpuw1-([a-z2-7]{12}|([\s>\u00ad\u200b]*[a-z2-7]{30})|\
 _SIGNATURE = re.compile(rb'\{"format":1,"name":"([^"\\]|\\.)*"(,"time":"[^"]*")?')
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
 _SPELLINGS = {"darwin": "macos", "win32": "windows", "amd64": "x86_64"}
+_WORDS = (
+    "distribution",
+    "driver_fault",
+    "platform",
+    "vendor",
+    "manager",
+    "torch_variant",
+    "device",
+)
+_EXAMPLES = {"os_version": "14.5", "python": "3.11", "glibc": "2.35", "driver": "550.54.15"}
+T = TypeVar("T")
 LIMIT = 5_000_000
 ANY_NAME = "YOUR NAME"  # stands for the name in a command that we give to many
 
@@ -55,6 +66,12 @@ def one_line(snapshot: Snapshot) -> str:
 def lines_in(text: str) -> list[re.Match[str]]:
     """Find every line, whole or not."""
     return [found for found in LINE.finditer(text) if _CODED.match(text, found.start())]
+
+
+def lines_or_stump(text: str) -> list[re.Match[str]]:
+    """Also find a text that is all one line, cut so short that it looks like a mention."""
+    stump = LINE.match(text.strip())
+    return lines_in(text) or ([stump] if stump else [])
 
 
 def holds_snapshot(text: str) -> bool:
@@ -124,58 +141,27 @@ def parse_snapshot(text: str, source: str) -> Snapshot:
 def _machine(fields: Fields) -> Machine:
     system = fields.word("os", "linux|windows|macos|darwin|win32", "linux, windows or macos")
     arch, gpus = fields.word("arch"), fields.children("gpus")
-    return Machine(
+    return fields.read(
+        Machine,
         os=system and _SPELLINGS.get(system, system),
-        os_version=fields.version("os_version", "14.5"),
-        distribution=fields.word("distribution"),
         arch=arch and _SPELLINGS.get(arch, arch),
-        python=fields.version("python", "3.11"),
-        python_bits=fields.number("python_bits"),
-        glibc=fields.version("glibc", "2.35"),
-        musl=fields.flag("musl"),
-        driver=fields.version("driver", "550.54.15"),
-        driver_cuda=fields.version("driver_cuda", "12.4"),
-        driver_fault=fields.word("driver_fault"),
-        driver_message=fields.text("driver_message"),
-        cuda_init=fields.number("cuda_init"),
         gpus=None if gpus is None else tuple(map(_gpu, gpus)),
-        env=fields.strings("env"),
-        wsl=fields.flag("wsl"),
-        container=fields.flag("container"),
-        platform=fields.word("platform"),
-        jetpack=fields.text("jetpack"),
-        shm_mb=fields.number("shm_mb"),
-        gpu_partitions=fields.texts("gpu_partitions"),
     )
 
 
 def _gpu(fields: Fields) -> Gpu:
-    target = fields.word(
-        "capability", r"\d{1,3}(\.\d{1,2})?|gfx[\w:+-]+", 'like "8.6" or "gfx1100"'
-    )
-    return Gpu(
-        vendor=fields.word("vendor"),
-        name=fields.text("name"),
-        memory_mb=fields.number("memory_mb"),
-        visible=fields.flag("visible"),
-        mig=fields.flag("mig"),
-        assumed=fields.flag("assumed"),
-    ).with_target(target)
+    pattern = r"\d{1,3}(\.\d{1,2})?|gfx[\w:+-]+"
+    target = fields.word("capability", pattern, 'like "8.6" or "gfx1100"')
+    return fields.read(Gpu, capability=None).with_target(target)
 
 
 def _installed(fields: Fields) -> Installed:
     packages, judged = fields.mapping("packages"), fields.children("gpu_packages")
-    return Installed(
-        manager=fields.word("manager"),
+    return fields.read(
+        Installed,
         packages=packages and {canonicalize_name(name): v for name, v in packages.items()},
-        absent=fields.texts("absent"),
-        torch_cuda=fields.version("torch_cuda", "12.4"),
-        torch_archs=fields.texts("torch_archs"),
-        torch_variant=fields.word("torch_variant"),
         imported_torch=Version.parse(fields.text("imported_torch")),
         previous_torch=Version.parse(fields.text("previous_torch")),
-        requires_torch=fields.strings("requires_torch"),
-        companion_variants=fields.strings("companion_variants"),
         gpu_packages=None if judged is None else tuple(map(_judgement, judged)),
     )
 
@@ -212,21 +198,10 @@ def _last_result(fields: Fields) -> LastResult | None:
 def _evidence(fields: Fields) -> Evidence:
     busy = filter(str.isdecimal, fields.texts("busy_cards") or ())
     failed = fields.strings("companion_errors")
-    return Evidence(
-        nvcc=fields.version("nvcc", "12.4"),
-        device=fields.word("device"),
-        torch_error=fields.text("torch_error"),
+    return fields.read(
+        Evidence,
         companion_errors={name: said for name, said in failed.items() if name in COMPANIONS},
-        shadowed=fields.strings("shadowed"),
-        unmet=fields.strings("unmet"),
-        damaged=fields.strings("damaged"),
-        torch_origin=fields.text("torch_origin"),
-        hidden_torch=fields.text("hidden_torch"),
-        pip_folder=fields.text("pip_folder"),
-        pip_torch=fields.text("pip_torch"),
-        cuda_started=fields.flag("cuda_started"),
         busy_cards=tuple(map(int, busy)) or None,
-        memory_holders=fields.texts("memory_holders"),
     )
 
 
@@ -241,6 +216,21 @@ class Fields:
         if not isinstance(data, dict):
             raise self.wrong("", "an object in braces")
         self.data: dict[str, Any] = {str(key).lower(): value for key, value in data.items()}
+
+    def read(self, kind: type[T], **given: Any) -> T:
+        """Make a `kind`. Each plain field that is not `given` is read from the key of its name."""
+        readers: dict[str, Callable[[str], object]] = {
+            "bool | None": self.flag,
+            "int | None": self.number,
+            "str | None": self.text,
+            "Version | None": self.version,
+            "tuple[str, ...] | None": self.texts,
+            "Mapping[str, str]": self.strings,
+        }
+        for key, annotation in kind.__annotations__.items():
+            if key not in given and annotation in readers:
+                given[key] = self.word(key) if key in _WORDS else readers[annotation](key)
+        return kind(**given)
 
     def wrong(self, key: str, expected: str) -> BadInput:
         where = f"{self.path}{key}".rstrip(".") or "the whole text"
@@ -268,8 +258,8 @@ class Fields:
         text = self.text(key, pattern, expected)
         return text and text.lower()
 
-    def version(self, key: str, example: str) -> Version | None:
-        expected = f'a version such as "{example}"'
+    def version(self, key: str) -> Version | None:
+        expected = f'a version such as "{_EXAMPLES.get(key, "12.4")}"'
         return Version.parse(self.word(key, r"\d{1,9}(\.\d{1,9}){0,9}t?", expected))
 
     def number(self, key: str) -> int | None:

@@ -13,7 +13,7 @@ from gpuwizard.choose.target import Target, examine, examine_despite_policy
 from gpuwizard.compile.carry_out import compile_and_install
 from gpuwizard.compile.recipe import plain_command, recipe_for
 from gpuwizard.compile.recipe import plan_note as recipe_note
-from gpuwizard.diagnosis import report as forum
+from gpuwizard.diagnosis import privacy as forum
 from gpuwizard.doctor.examine import Diagnosis
 from gpuwizard.doctor.examine import doctor as diagnose
 from gpuwizard.install import guard as guarding
@@ -28,10 +28,10 @@ from gpuwizard.notebook import cell, jobs, proposal, restart, state, views
 from gpuwizard.notebook.frontend import FrontEnd, Output, Stopped, View
 from gpuwizard.notebook.jobs import Action, Button, Done, Screen, Task
 from gpuwizard.notebook.proposal import ChooserFor, Resolving, Selection
+from gpuwizard.probe.python.kernel import loaded_packages
 from gpuwizard.smoke.report import SmokeReport
 from gpuwizard.smoke.run import smoke as run_smoke_test
 from gpuwizard.system.files import are_several, read_text
-from gpuwizard.system.loaded_modules import loaded_packages
 from gpuwizard.terminal.face import Face
 from gpuwizard.terminal.menu import menu
 from gpuwizard.terminal.text import fleet_text, offer_text

@@ -15,7 +15,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, TypeVar, Union
 
-from gpuwizard.choose.environments import made_earlier
 from gpuwizard.choose.target import Target, describe
 from gpuwizard.install.carry_out import changes
 from gpuwizard.install.undo import UndoPreview, preview_undo, undo
@@ -25,10 +24,10 @@ from gpuwizard.model.job import Event, Job, Log, Progress, Step
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.notebook import views
 from gpuwizard.notebook.frontend import View
-from gpuwizard.probe.python.environment import probe_environment
+from gpuwizard.probe.python.environment import made_earlier, probe_environment
+from gpuwizard.probe.python.kernel import is_this_environment
 from gpuwizard.smoke.report import SmokeReport
 from gpuwizard.system import threads
-from gpuwizard.system.loaded_modules import is_this_environment
 from gpuwizard.terminal.face import Face
 
 T = TypeVar("T")

@@ -28,8 +28,8 @@ from gpuwizard.notebook import jobs, restart, views
 from gpuwizard.notebook.frontend import FrontEnd, KernelRequest, Output, View
 from gpuwizard.notebook.jobs import Action, Button, Done, Screen, Task, Work
 from gpuwizard.notebook.restart import Restart
+from gpuwizard.probe.python.kernel import loaded_packages
 from gpuwizard.system import threads
-from gpuwizard.system.loaded_modules import loaded_packages
 from gpuwizard.terminal.face import Face, Printer
 
 Phase = Literal["running", "asking", "restarting", "ended", "overtaken"]

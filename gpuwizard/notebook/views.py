@@ -17,7 +17,6 @@ from gpuwizard.model.problem import Problem, all_clear
 from gpuwizard.model.snapshot_text import one_line
 from gpuwizard.model.versions import Version
 from gpuwizard.notebook.frontend import View, card
-from gpuwizard.terminal import package_list
 from gpuwizard.terminal import text as terminal
 from gpuwizard.terminal.face import Face, harmless, problem_text, progress_text
 
@@ -204,7 +203,7 @@ def _title(warnings: Sequence[Problem]) -> str:
 
 def findings(found: list[Problem], face: Face, has_its_button: bool) -> tuple[View, View]:
     """Return the first finding, which as text has them all, and the others."""
-    others, packages = package_list.set_apart(found)
+    others, packages = terminal.set_apart(found)
     notes = [finding for finding in others if finding.severity == "note"]
     faults = [finding for finding in (*others, *packages) if finding.severity != "note"]
     if all_clear(found):
@@ -270,7 +269,7 @@ def packages(
     judged: Sequence[Judgement], face: Face, told: Sequence[Problem] = (), unfolded: bool = False
 ) -> View:
     """Return a fold with a line for each GPU package. Its title names the first in trouble."""
-    lines = list(package_list.lines(judged, told))
+    lines = list(terminal.package_lines(judged, told))
     troubled = [line for _, line in lines if line.severity != "note"]
     fine = [f"{mark} {line.summary}" for mark, line in lines if line.severity == "note"]
     title = _title(troubled) or "GPU packages"

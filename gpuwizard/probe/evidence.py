@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import csv
 import os
 import re
 import shutil
@@ -22,11 +20,11 @@ from gpuwizard.model.snapshot import Evidence, Snapshot, UnmetRequirement
 from gpuwizard.model.versions import Version
 from gpuwizard.probe import nvidia
 from gpuwizard.probe.child import SCRIPTS, run_script
-from gpuwizard.probe.host import read
 from gpuwizard.probe.nvidia import STUCK_AFTER
 from gpuwizard.probe.python.environment import torch_in, torches_elsewhere
 from gpuwizard.probe.python.installed import Unmet, requirements_of, unmet_requirements
 from gpuwizard.probe.python.kernel import with_changes
+from gpuwizard.probe.python.records import recorded_files
 from gpuwizard.system import process
 
 IMPORT_LIMIT = 120  # seconds: a cluster's network disk is slow
@@ -205,10 +203,8 @@ def _damaged_libraries(environment: Environment) -> dict[str, str]:
 
 def _is_intact(distribution: Distribution) -> bool:
     """Removing or installing a package for another CUDA deletes or overwrites the same paths."""
-    with contextlib.suppress(FileNotFoundError):
-        return all(
-            (distribution.path.parent / row[0]).stat().st_size == int(row[2])
-            for row in csv.reader(read(distribution.path / "RECORD").splitlines())
-            if len(row) == 3 and ".so" in row[0] and row[2].isdigit()
-        )
-    return False
+    for name, (_, size) in recorded_files(distribution.path).items():
+        file = distribution.path.parent / name
+        if ".so" in name and size and not (file.exists() and str(file.stat().st_size) == size):
+            return False
+    return True

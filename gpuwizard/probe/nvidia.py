@@ -21,7 +21,7 @@ from gpuwizard.model.problem import Failure
 from gpuwizard.model.snapshot import Gpu, Machine
 from gpuwizard.model.versions import Version
 from gpuwizard.probe import host
-from gpuwizard.probe.child import SCRIPTS, run_script
+from gpuwizard.probe.child import SCRIPTS, ScriptRun, run_script
 from gpuwizard.probe.host import PciCard, lacks_nvidia, read
 from gpuwizard.system import process
 from gpuwizard.system.resources import readable_size
@@ -67,11 +67,12 @@ class Answers:
         return self
 
 
-def nvml_request(limit: float) -> dict[str, Any]:
-    """Tell a script its time limit, and where pynvml is: a new Python may not find our packages."""
+def _run_script(about: str, limit: float, **how: Any) -> ScriptRun:
+    """The script is told where pynvml is, since a new Python may not find our packages."""
     found = importlib.util.find_spec("pynvml")
     folders = [str(Path(found.origin).parent)] if found and found.origin else []
-    return {"limit": limit, "path": folders}
+    request = {"about": about, "limit": limit, "path": folders}
+    return run_script(sys.executable, SCRIPTS / "ask_driver.py", request, **how)
 
 
 def _ask(job: Job, **env: None) -> Answers:
@@ -82,16 +83,8 @@ def _ask(job: Job, **env: None) -> Answers:
         if "begin" in message and not slow.ident:
             slow.start()
 
-    script = SCRIPTS / "ask_driver.py"
     try:
-        heard = run_script(
-            sys.executable,
-            script,
-            nvml_request(STUCK_AFTER),
-            env=env,
-            job=job,
-            on_message=on_message,
-        )
+        heard = _run_script("cards", STUCK_AFTER, env=env, job=job, on_message=on_message)
     finally:
         slow.cancel()
     broke = None if heard.status == 0 else f"{heard.step or 'The probe'} {heard.ending}."
@@ -109,30 +102,35 @@ def ask_driver(job: Job) -> Answers:
 
 
 def with_nvidia(machine: Machine, answers: Answers, bus: list[PciCard], root: Path) -> Machine:
+    """Add NVIDIA's cards and the state of their driver."""
     cards = [_completed(card, answers) for card in answers.cards.values()]
     on_bus = [card for card in bus if card.vendor == "nvidia"]
     gpus = [_gpu(card, seen, root) for card, seen in zip(cards, _visibility(answers))]
     # A card may be counted, or CUDA may start, though nothing more could be asked.
     counted = answers.nvml_count or (answers.cuda_init == 0 and answers.devices is None)
-    fault = _fault(answers) or (
-        _unreached(answers, on_bus, machine) if not (gpus or counted) else None
-    )
-    usable = answers.cuda_init in (0, *_NO_DEVICE)  # if not, libcuda may be a stray copy
-    cuda = (answers.libcuda if usable else None) or answers.cuda
-    driver = re.match(
-        r"\d+(\.\d+)*", answers.driver or host.read(root / "sys/module/nvidia/version")
-    )
+    fault = _fault(answers)
+    if not (fault or gpus or counted):
+        fault = _unreached(answers, on_bus, machine)
+    if fault:
+        is_harmless = _is_leftover(answers, machine, root)
+        code, message = fault
+        machine = replace(machine, driver_fault=None if is_harmless else code)
+        machine = replace(machine, driver_message=message)
+    gpus = gpus or [Gpu("nvidia", card.name) for card in on_bus] or [Gpu("nvidia")] * counted
+    env = {name: _without_uuids(value, cards) for name, value in machine.env.items()}
+    return replace(_with_versions(machine, answers, root), gpus=tuple(gpus), env=env)
+
+
+def _with_versions(machine: Machine, answers: Answers, root: Path) -> Machine:
+    is_usable = answers.cuda_init in (0, *_NO_DEVICE)  # if not, libcuda may be a stray copy
+    cuda = (is_usable and answers.libcuda) or answers.cuda
+    stated = answers.driver or host.read(root / "sys/module/nvidia/version")
+    driver = re.match(r"\d+(\.\d+)*", stated)
     return replace(
         machine,
-        gpus=tuple(
-            gpus or [Gpu("nvidia", card.name) for card in on_bus] or [Gpu("nvidia")] * counted
-        ),
         driver=Version(driver[0]) if driver else None,
         driver_cuda=Version.of(cuda // 1000, cuda % 1000 // 10) if cuda else None,
-        driver_fault=fault[0] if fault and not _is_leftover(answers, machine, root) else None,
-        driver_message=fault[1] if fault else None,
         cuda_init=answers.cuda_init,
-        env={name: _without_uuids(value, cards) for name, value in machine.env.items()},
     )
 
 
@@ -297,8 +295,7 @@ def _queried_card(
 def memory_holders() -> tuple[str, ...] | None:
     """A sentence for each card, and for each of its largest processes."""
     sentences = []
-    heard = run_script(sys.executable, SCRIPTS / "ask_memory.py", nvml_request(_MEMORY_LIMIT))
-    for card in heard.messages:
+    for card in _run_script("memory", _MEMORY_LIMIT).messages:
         free, total = readable_size(card["free"]), readable_size(card["total"])
         sentences.append(f"GPU {card['card']} has {free} free of {total}.")
         largest = sorted(card["processes"], key=lambda process: -(process[1] or 0))

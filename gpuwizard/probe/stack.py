@@ -23,8 +23,8 @@ from gpuwizard.probe.python.installed import describe_installed
 from gpuwizard.probe.python.records import (
     compiled_files,
     conda_files,
+    file_hash,
     origin_kind,
-    record_hash,
     recorded_files,
     source_of,
 )
@@ -154,9 +154,8 @@ def _overwritten(
 
 
 def _is_as_recorded(path: str, hashed: str, size: str) -> bool:
-    with contextlib.suppress(OSError), Path(path).open("rb") as file:
-        chunks = iter(lambda: file.read(1 << 20), b"")
-        return size == str(Path(path).stat().st_size) and hashed == record_hash(chunks)
+    with contextlib.suppress(OSError):
+        return size == str(Path(path).stat().st_size) and hashed == file_hash(Path(path))
     return False
 
 

@@ -185,17 +185,7 @@ def _causes(target: Target, step: SmokeStep, check: Check, error: str) -> list[P
         return [transport]
     if _is_rotary_failure(check):
         return [rotary_failure(target, check, error)]
-    snapshot = target.snapshot
-    found = [p for p in diagnose(replace(snapshot, error=error)) if p.severity == "error"]
-    if step.causes is not None or not _expected_device(target):
-        # What is wrong with the machine anyway need not be why this check failed.
-        anyway = {problem.code for problem in diagnose(snapshot)} - set(step.causes or ())
-        found = [problem for problem in found if problem.code not in anyway]
-    if step is FIND and (measured := obstacle(snapshot.machine)):
-        # What the driver itself has said comes before any reading of torch's error.
-        found = [measured, *(each for each in found if each.code != measured.code)]
-    elif step is FIND and not found:
-        found = list(filter(None, [_no_gpu(target)]))
+    found = _diagnosed(target, step, error)
     if step.function == "package":
         # The files tell more than an error's text, which blames torch for any failure to load.
         fault = fault_in_files(target, step)
@@ -203,6 +193,24 @@ def _causes(target: Target, step: SmokeStep, check: Check, error: str) -> list[P
             return [package_failure(target, step, check)]
     evidence = (f"{check.name}: {check.detail}",)
     return found or [Problem("smoke-failed", step.meaning, step.fix, evidence=evidence)]
+
+
+def _diagnosed(target: Target, step: SmokeStep, error: str) -> list[Problem]:
+    """Return the errors that the doctor finds, and that would explain why this step failed."""
+    snapshot = target.snapshot
+    found = [p for p in diagnose(replace(snapshot, error=error)) if p.severity == "error"]
+    if step.causes is not None or not _expected_device(target):
+        # What is wrong with the machine anyway need not be why this check failed.
+        anyway = {problem.code for problem in diagnose(snapshot)} - set(step.causes or ())
+        found = [problem for problem in found if problem.code not in anyway]
+    if step is not FIND:
+        return found
+    if measured := obstacle(snapshot.machine):  # the driver's own word comes first
+        return [measured, *(each for each in found if each.code != measured.code)]
+    if not found and target.request.require_gpu and not main_cards(snapshot.machine):
+        fix = "Move to a machine with a GPU, or leave --require-gpu out."
+        return [Problem("no-gpu", "A GPU is required, and this machine has none.", fix)]
+    return found
 
 
 def _mark_cpu_editions(target: Target, results: _Results) -> list[Problem]:
@@ -223,13 +231,6 @@ def _busy(target: Target, results: _Results) -> list[Problem]:
         return []
     holders = nvidia.memory_holders() if target.snapshot.machine.driver else None
     return [busy_cards(results.busy, next(iter(results.tested), None), holders)]
-
-
-def _no_gpu(target: Target) -> Problem | None:
-    if main_cards(target.snapshot.machine) or not target.request.require_gpu:
-        return None
-    fix = "Move to a machine with a GPU, or leave --require-gpu out."
-    return Problem("no-gpu", "A GPU is required, and this machine has none.", fix)
 
 
 def _name_of_torch(target: Target, imported: str) -> str:

@@ -1,7 +1,8 @@
-"""Reading the files that users hand us, writing ours safely, and where we keep them."""
+"""Reading the files that users hand us, writing and locking ours, and where we keep them."""
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import hashlib
 import itertools
@@ -13,10 +14,11 @@ import time
 import uuid
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Sequence
 
 import platformdirs
 
+from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput
 
 if sys.version_info >= (3, 11):
@@ -162,3 +164,52 @@ def unused_folder(name: str) -> str:
     """`name`, or else the first of `name`-2, `name`-3, … that does not exist."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(each for each in names if not Path(each).expanduser().exists())
+
+
+@contextlib.contextmanager
+def locked(path: Path, while_busy: Callable[[], None]) -> Iterator[None]:
+    """Hold the lock. While another process has it, `while_busy` is called, and may raise."""
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(str(path))
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.2)
+        except filelock.Timeout:
+            while_busy()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def in_turn(path: Path, job: Job, waiting: str) -> ContextManager[None]:
+    """Hold the lock. While another process has it, `job` says so once, and can be cancelled."""
+    told = False
+
+    def wait() -> None:
+        nonlocal told
+        job.check()
+        if not told:
+            job.step(waiting)
+        told = True
+
+    return locked(path, wait)
+
+
+def is_held(path: Path) -> bool:
+    """Whether somebody has the lock. Unlike `locked`, this needs no right to write."""
+    if not path.exists():
+        return False
+    try:
+        with path.open("rb", buffering=0) as file:
+            if sys.platform == "win32":
+                file.read(1)  # Windows refuses to read a locked byte
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError) or sys.platform == "win32"
+    return False

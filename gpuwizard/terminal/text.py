@@ -1,17 +1,22 @@
-"""Machines, builds and results as plain text: for a terminal, and for a notebook's text/plain."""
+"""Machines, packages, builds and results as text: for a terminal, and a notebook's text/plain."""
 
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING, Sequence
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Iterator, Sequence, Sized
 
 from gpuwizard.judge import facts
+from gpuwizard.judge.builds import judge_build
 from gpuwizard.judge.cards import describe_cards, describe_driver
+from gpuwizard.judge.naming import is_nvidia_package
+from gpuwizard.model.build import Build
 from gpuwizard.model.judgement import BEST_FIRST, Judgement
 from gpuwizard.model.problem import Problem, all_clear
 from gpuwizard.model.request import Remedy
+from gpuwizard.model.snapshot import Snapshot
 from gpuwizard.smoke.report import SmokeReport, last_result
-from gpuwizard.terminal import package_list
 from gpuwizard.terminal.face import Face, problem_text
 
 if TYPE_CHECKING:
@@ -25,11 +30,14 @@ if TYPE_CHECKING:
 
 VERDICTS = {"runs": "✓", "limited": "!", "unknown": "?", "fails": "✗"}
 SERIES = 4  # how many of torch's newest series the short list shows
+_WORTH_SAYING = ("import-order", "optional-part")
+_MARKS = {"fails": "✗", "unknown": "?", "limited": "!"}
+_LIBRARIES = {"runs": "will run here", "limited": "not fully usable here", "unknown": "not checked"}
 
 
 def torchs_state(snapshot: Snapshot, build: Build, environment: Environment | None) -> Judgement:
     """Return the verdict that a machine's card gives its torch. A failed test beats the files."""
-    judgement = package_list.torchs_verdict(snapshot, build)
+    judgement = torchs_verdict(snapshot, build)
     test = last_result(environment, snapshot) if environment else snapshot.smoke
     if not test or test.ok or judgement.verdict == "fails":
         return judgement
@@ -69,7 +77,7 @@ def offer_text(offer: Offer) -> str:
 def findings_text(findings: Sequence[Problem], face: Face) -> str:
     """The root cause in full, and the errors that follow from it in a line each."""
     errors = [finding for finding in findings if finding.severity == "error"]
-    findings, packages = package_list.set_apart(findings)
+    findings, packages = set_apart(findings)
     parts = ["✓ No problem was found."] if all_clear([*findings, *packages]) else []
     parts += [problem_text(error, face) for error in errors[:1]]
     parts += [f"  Also: {error.summary}" for error in errors[1:]]
@@ -80,7 +88,7 @@ def findings_text(findings: Sequence[Problem], face: Face) -> str:
 def packages_text(
     packages: Sequence[Judgement], face: Face, findings: Sequence[Problem] = ()
 ) -> str:
-    lines = package_list.lines(packages, findings)
+    lines = package_lines(packages, findings)
     return "\n".join(problem_text(line, face, mark) for mark, line in lines)
 
 
@@ -157,3 +165,80 @@ def _names(names: Sequence[str]) -> str:
     return textwrap.fill(
         text, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
     )
+
+
+def package_lines(
+    packages: Sequence[Judgement], findings: Sequence[Problem] = ()
+) -> Iterator[tuple[str, Problem]]:
+    """Each line's mark, and what it says. torch has a row of its own on the machine's card.
+
+    A fix is left out where an error among `findings` gives it, or where torch has the same fault.
+    """
+    told = {finding.summary for finding in findings if finding.severity == "error"}
+    torchs = (each for each in packages if each.name == "torch" and each.verdict == "fails")
+    shared = {reason.code for torch in torchs for reason in torch.reasons}
+    others = [each for each in packages if each.name != "torch" and each.verdict]
+    libraries = [each for each in others if _is_quiet_library(each)]
+    for package in sorted(others, key=lambda each: each.is_fine):
+        if package not in libraries:
+            mark, line = _line(package)
+            brief = line.severity == "note" or line.summary in told or line.code in shared
+            yield mark, Problem(line.code, line.summary, severity=line.severity) if brief else line
+    if libraries:
+        yield _line_of_libraries(libraries)
+
+
+def _line_of_libraries(libraries: Sequence[Judgement]) -> tuple[str, Problem]:
+    counts = Counter(str(each.verdict) for each in libraries)
+    parts = (f"{counts[key]} {text}" for key, text in _LIBRARIES.items() if key in counts)
+    line = Problem("libraries", f"NVIDIA's libraries: {', '.join(parts)}.", "", "note")
+    if "unknown" in counts:
+        return "?", line
+    return "✓" if "runs" in counts else "·", line
+
+
+def _is_quiet_library(package: Judgement) -> bool:
+    """torch brings a dozen of these, so they share a line unless one has news of its own."""
+    no_card_known = {reason.code for reason in package.reasons} & {"unknown-gpu", "unknown-driver"}
+    quiet = package.is_fine or (package.verdict == "unknown" and bool(no_card_known))
+    return quiet and is_nvidia_package(package.name)
+
+
+def set_apart(findings: Sequence[Problem]) -> tuple[list[Problem], list[Problem]]:
+    """The other findings, and those that sum up the warnings which the list shows in full."""
+    failing = [f for f in findings if f.code == "package-fails" and f.severity == "warning"]
+    warned = [finding for finding in findings if finding.code == "package-warning"]
+    together = []
+    if failing:
+        summary = f"{_count(failing)} above will not run here. torch does not need "
+        summary += "it." if len(failing) == 1 else "them."
+        together.append(Problem("package-fails", summary, severity="warning"))
+    if warned:
+        summary = f"See the warning for {_count(warned)} above."
+        together.append(Problem("package-warning", summary, severity="warning"))
+    return [finding for finding in findings if finding not in (*failing, *warned)], together
+
+
+def torchs_verdict(snapshot: Snapshot, build: Build) -> Judgement:
+    """That of its build, unless its libraries were read and tell of a fault."""
+    judgement = judge_build(build, snapshot.machine)
+    for torch in (each for each in snapshot.installed.gpu_packages or () if each.name == "torch"):
+        if judgement.verdict == "runs" and torch.verdict and torch.reasons and not torch.is_fine:
+            return Judgement(verdict=torch.verdict, reasons=torch.reasons)
+    return judgement
+
+
+def _count(packages: Sized) -> str:
+    return f"{len(packages)} package{'s' * (len(packages) != 1)}"
+
+
+def _line(package: Judgement) -> tuple[str, Problem]:
+    if package.verdict == "runs":
+        if package.concern:
+            return "!", package.concern
+        notes = [reason.summary for reason in package.reasons if reason.code in _WORTH_SAYING]
+        return "✓", Problem("runs", ". ".join([str(package), *notes[:1]]), severity="note")
+    reason = package.reasons[0] if package.reasons else Problem("unknown", f"{package.verdict}.")
+    if package.name not in reason.summary:
+        reason = replace(reason, summary=f"{package}: {reason.summary}")
+    return "·" if package.is_fine else _MARKS[package.verdict or "unknown"], reason

@@ -23,8 +23,7 @@ from gpuwizard.judge.tags import file_name, parse_wheel_name
 from gpuwizard.model.build import Package
 from gpuwizard.model.job import Job
 from gpuwizard.system.addresses import local_path, without_credentials
-from gpuwizard.system.files import cache_folder, digest, write_whole
-from gpuwizard.system.locks import in_turn
+from gpuwizard.system.files import cache_folder, digest, in_turn, write_whole
 from gpuwizard.system.resources import size_of
 
 LIMIT = 12_000_000_000  # one CUDA stack, packed and unpacked, is 8.5 GB

@@ -26,7 +26,7 @@ from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.versions import exactly
 from gpuwizard.system.download import Refused
 from gpuwizard.system.http import Session
-from gpuwizard.wheels import cache, libraries, staging
+from gpuwizard.wheels import cache, staging
 from gpuwizard.wheels.archive import Listing
 from gpuwizard.wheels.hashes import check_archive, check_hashes
 from gpuwizard.wheels.incoming_wheel import IncomingWheel, Preview
@@ -167,7 +167,7 @@ class _Inquiry:
         outside = (
             found
             for found in destination.distributions.values()
-            if self.elsewhere or not libraries.is_inside(found, self.layout)
+            if self.elsewhere or not inventory.is_inside(found, self.layout)
         )
         self.installed = {found.name: found for found in (*outside, *self.inside)}
         self._new = partial(IncomingWheel if may_download else Preview, session=session, job=job)
@@ -190,19 +190,24 @@ class _Inquiry:
             wheels += self._repairs(plan, wheels)
             spare = self._spare(plan, wheels)
         notes = [*unchecked, *(each.warning for each in self._breaks(wheels, spare))]
-        listings = {wheel.package: wheel.listing for wheel in wheels}
         if plain:
             notes.append(not_staged(plain, self.destination))
         else:
             notes += self._clashes(wheels, spare)
         findings = None
-        is_complete = self.may_build or not unchecked
-        if is_complete and not self.elsewhere and all(each.members for each in listings.values()):
+        if self._is_reusable(wheels, unchecked):
+            listings = {wheel.package: wheel.listing for wheel in wheels}
             findings = Findings(state, None if plain else listings, frozenset(spare))
         download = sum(missing.get(wheel, wheel.download.missing) for wheel in wheels)
         real = tuple(wheel.package for wheel in wheels if wheel not in unbuilt)
         changes = self._changes(wheels, spare)
         return replace(plan, resolution=Resolution(changes, download, tuple(notes), findings, real))
+
+    def _is_reusable(self, wheels: Sequence[IncomingWheel], unchecked: Sequence[Problem]) -> bool:
+        """Tell whether the install would learn nothing more by resolving again."""
+        if self.elsewhere or (unchecked and not self.may_build):
+            return False
+        return all(wheel.listing.members for wheel in wheels)
 
     def _checked(
         self, plan: Plan, wheels: Sequence[IncomingWheel]
@@ -315,7 +320,7 @@ class _Inquiry:
 
     def _repairs(self, plan: Plan, wheels: Sequence[IncomingWheel]) -> list[IncomingWheel]:
         arriving = [wheel.distribution() for wheel in wheels]
-        damaged = libraries.damaged(self.inside, arriving, self.layout)
+        damaged = inventory.damaged_libraries(self.inside, arriving, self.layout)
         wanted = set(plan.reinstall) - {wheel.name for wheel in wheels}
         damaged += [found for found in self.inside if found.name in wanted]
         pins = [exactly(library.name, library.version) for library in damaged]
@@ -331,7 +336,9 @@ class _Inquiry:
         spare = self.installed.keys() & set(plan.remove)
         if plan.torch:
             arriving = [wheel.distribution() for wheel in wheels]
-            spare |= libraries.unneeded(self.inside, arriving, self._paths(wheels), self.layout)
+            spare |= inventory.unneeded_libraries(
+                self.inside, arriving, self._paths(wheels), self.layout
+            )
         return spare
 
     def _clashes(self, wheels: Sequence[IncomingWheel], spare: set[str]) -> list[Problem]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwizard.backend.interrupted import repair
+from gpuwizard.backend.transaction import repair
 from gpuwizard.cli import upkeep
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure

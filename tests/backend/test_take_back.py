@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpuwizard.backend.interrupted import interruption, repair
+from gpuwizard.backend.transaction import interruption, repair
 from gpuwizard.install.undo import preview_undo, undo
 from gpuwizard.model.job import Job
 from tests.standins.faults import killed_at, killed_when

@@ -16,9 +16,8 @@ from unittest import mock
 import pytest
 
 from gpuwizard.backend import transaction as swapping
-from gpuwizard.backend.interrupted import interruption, repair, unfinished
 from gpuwizard.backend.inventory import Layout
-from gpuwizard.backend.transaction import transaction
+from gpuwizard.backend.transaction import interruption, repair, transaction, unfinished
 from gpuwizard.choose.chooser import Chooser
 from gpuwizard.choose.target import backend_of, examine
 from gpuwizard.install.carry_out import ensure

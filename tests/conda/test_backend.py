@@ -17,14 +17,13 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwizard.backend import transaction as swap
 from gpuwizard.backend.failures import CannotStage
-from gpuwizard.backend.interrupted import interruption
 from gpuwizard.backend.inventory import Layout
+from gpuwizard.backend.transaction import interruption
 from gpuwizard.choose.chooser import Chooser
 from gpuwizard.choose.target import examine
 from gpuwizard.conda.backend import CondaBackend
 from gpuwizard.install import guard
-from gpuwizard.install.carry_out import ensure
-from gpuwizard.install.exact_set import install_set, plan_set
+from gpuwizard.install.carry_out import ensure, install_set, plan_set
 from gpuwizard.install.undo import preview_undo, undo
 from gpuwizard.model.job import Job, Log, Progress, Step
 from gpuwizard.model.problem import Cancelled, Failure, Problem

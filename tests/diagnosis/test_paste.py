@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.paste import parse_paste
-from gpuwizard.diagnosis.privacy import shareable
-from gpuwizard.diagnosis.report import report
+from gpuwizard.diagnosis.privacy import report, shareable
 from gpuwizard.model.problem import BadInput
 from gpuwizard.model.snapshot_text import parse_snapshot
 from tests.pastes import COLLECT_ENV, CONDA_LIST, MANGLINGS, PIP_LIST, SMI, TRACEBACK

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuwizard.diagnosis.paste import interpreter_in, parse_paste
-from gpuwizard.diagnosis.report import report
+from gpuwizard.diagnosis.privacy import report
 from gpuwizard.doctor.examine import doctor, read_paste
 from gpuwizard.model.problem import all_clear
 from gpuwizard.model.request import Request

@@ -4,8 +4,7 @@ import pytest
 
 from gpuwizard.diagnosis.findings import diagnose
 from gpuwizard.diagnosis.paste import parse_paste
-from gpuwizard.diagnosis.privacy import anonymous
-from gpuwizard.diagnosis.report import report
+from gpuwizard.diagnosis.privacy import anonymous, report
 from gpuwizard.doctor.examine import read_paste
 from gpuwizard.model.snapshot import Snapshot
 from tests.values import Gpu, Installed, Machine

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuwizard.diagnosis.paste import parse_paste
-from gpuwizard.diagnosis.report import report
+from gpuwizard.diagnosis.privacy import report
 from gpuwizard.doctor.examine import doctor
 from gpuwizard.model.environment import Kernel, Raised
 from gpuwizard.model.problem import BadInput, all_clear

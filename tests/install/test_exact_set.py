@@ -1,7 +1,7 @@
 import pytest
 
 from gpuwizard.choose.target import examine
-from gpuwizard.install.exact_set import install_set, plan_set, resolve_set
+from gpuwizard.install.carry_out import install_set, plan_set, resolve_set
 from gpuwizard.model.request import Request
 from tests.standins.installs import Desk
 

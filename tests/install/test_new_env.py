@@ -14,12 +14,16 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from gpuwizard.backend import pip_guard
-from gpuwizard.choose.environments import available_python, made_earlier
 from gpuwizard.install.new_env import create
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput, Cancelled, Failure, Problem
 from gpuwizard.model.versions import Version
-from gpuwizard.probe.python.environment import find_python, probe_environment
+from gpuwizard.probe.python.environment import (
+    available_python,
+    find_python,
+    made_earlier,
+    probe_environment,
+)
 from gpuwizard.wheels.local_wheels import own_wheel
 from tests.conftest import OUTSIDE, Venv
 from tests.standins.channel import PYTHON

@@ -45,6 +45,9 @@ def extension(targets=WIDE, imports=EMPTY, needs=TORCH, **more):
         ("sm_80", machine("8.0", cuda="12.0"), "runs"),
         ("sm_80 compute_80", RTX_5090, "limited arch-too-new"),
         ("sm_80 compute_80", machine("9.0", cuda="12.2"), "fails driver-too-old"),  # PTX of 12.4
+        ("sm_80|" * 20 + "sm_90a", machine("9.0"), "limited card-lacks-feature"),
+        ("sm_80|" * 20 + "sm_90a", machine("8.6"), "runs"),
+        ("sm_80 compute_80|" * 20 + "sm_90a", machine("9.0"), "runs"),
         ("sm_90a compute_90a", machine("9.0"), "runs"),
         ("sm_90a compute_90a", RTX_5090, "fails arch-too-new"),
     ],

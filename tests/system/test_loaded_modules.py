@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from gpuwizard.system.loaded_modules import loaded_packages
+from gpuwizard.probe.python.kernel import loaded_packages
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from gpuwizard.doctor.cure.search import Search, Trial
 from gpuwizard.doctor.cure.suspects import Fault, fault_of, first_line, is_same_failure
 from gpuwizard.doctor.cure.trials import Effects, Trials, scratch_bench
 from gpuwizard.install import carry_out
-from gpuwizard.install.exact_set import install_set, resolve_set
+from gpuwizard.install.carry_out import install_set, resolve_set
 from gpuwizard.model.environment import Environment, Raised
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import PackageChange, Plan

@@ -17,7 +17,7 @@ from gpuwizard.choose.target import Target
 from gpuwizard.conda.backend import conda_owner
 from gpuwizard.conda.catalog import CondaCatalog
 from gpuwizard.doctor.cure.suspects import Owners
-from gpuwizard.install.exact_set import plan_set
+from gpuwizard.install.carry_out import plan_set
 from gpuwizard.judge import tags
 from gpuwizard.judge.requires import applying, name_in
 from gpuwizard.model.build import Package

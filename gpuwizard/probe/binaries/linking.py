@@ -56,33 +56,38 @@ class Linker:
     def link(self, owner: Owner) -> PackageFacts:
         """Return the package's facts, with those that its files add."""
         files = self._native(owner.files)
-        described = {name: self._disk.binary(path) for name, path in files.items()}
-        modules = [name for name in files if not naming.is_nvidia_library(library_key(name))]
-        only_nvidia = len(modules) < len(files) and (
-            not modules or naming.is_nvidia_package(owner.name)
-        )
+        nvidias = [name for name in files if naming.is_nvidia_library(library_key(name))]
+        others = [name for name in files if name not in nvidias]
+        only_nvidia = bool(nvidias) and (not others or naming.is_nvidia_package(owner.name))
         if owner.name == "torch":
             entries = [name for name in files if _LOADED_ON_IMPORT.match(library_key(name))]
         else:
-            # A library that another of its files needs is judged as a part of that one.
-            binaries = (binary for binary in described.values() if isinstance(binary, Binary))
-            needed = {name for binary in binaries for name in binary.needed}
-            own = [name for name in files if name not in modules] if only_nvidia else modules
-            entries = [name for name in own if library_key(name) not in needed] or own
+            entries = self._outermost(nvidias if only_nvidia else others, files)
         by_key = {library_key(path): path for path in files.values()}
         used = (name for name in entries if not _SAMPLE.search(name))
         linked = [self._link_file(owner, by_key, name) for name in used]
-        telling = [file for file in linked if only_nvidia or _bears_on_the_gpu(file)]
-        if all(file.unreadable and not self._exists(files[file.path]) for file in telling):
-            telling = []  # files that were deleted on purpose, from an image that must be small
-        if owner.name != "torch":
-            telling = [self._with_import(file, files[file.path]) for file in telling]
+        telling = self._telling(owner, linked, only_nvidia)
         return replace(
             owner.facts,
             files=tuple(telling),
             other_files=len(linked) - len(telling),
             only_nvidia_libraries=only_nvidia,
         )
+
+    def _outermost(self, names: list[str], files: Mapping[str, str]) -> list[str]:
+        """Leave out the libraries that another file needs: they are judged as a part of that."""
+        binaries = map(self._disk.binary, files.values())
+        needed = {name for each in binaries if isinstance(each, Binary) for name in each.needed}
+        return [name for name in names if library_key(name) not in needed] or names
+
+    def _telling(self, owner: Owner, linked: list[LinkedFile], every: bool) -> list[LinkedFile]:
+        """Return the files that bear on the verdict, each with how it is imported."""
+        telling = [file for file in linked if every or _bears_on_the_gpu(file)]
+        if all(file.unreadable and not self._exists(owner.files[file.path]) for file in telling):
+            return []  # files that were deleted on purpose, from an image that must be small
+        if owner.name == "torch":
+            return telling
+        return [self._with_import(file, owner.files[file.path]) for file in telling]
 
     def _with_import(self, file: LinkedFile, path: str) -> LinkedFile:
         python, misfits = self._environment.python_version, bool(file.missing_symbols)
@@ -130,28 +135,40 @@ class Linker:
         users = [path for path, binary in loading.files.items() if binary.imports_torch]
         uses_torch = bool(users) or any(map(naming.is_torch_library, loading.found))
         brings_its_own = not is_torch and any(map(naming.is_torch_library, own))
+        file = self._with_absent(LinkedFile(name, uses_torch=uses_torch), owner, loading)
+        uses_torch = uses_torch and not brings_its_own
+        is_compared = uses_torch and not is_torch
+        return replace(
+            file,
+            code=tuple(binary.code for binary in loading.files.values() if binary.code.vendor),
+            needed=tuple(loading.found),
+            uses_torch=uses_torch,
+            missing_symbols=self._missing_symbols(users, loading, own) if is_compared else (),
+        )
+
+    def _with_absent(self, file: LinkedFile, owner: Owner, loading: Loading) -> LinkedFile:
+        """Sort the libraries that the loader does not find by what else may bring them."""
         absent = [library for library, found in loading.found.items() if not found]
         search = "never"
         if any(map(naming.is_nvidia_library, absent)):
-            search = self._searches(owner, name, uses_torch)
-        if search == "always":
-            absent = [library for library in absent if not self._somewhere(library)]
-        through_torch = [library for library in absent if self._torch_loads(library)]
-        missing = [library for library in absent if library not in through_torch]
-        on_request = list(filter(self._somewhere, missing)) if search == "on request" else []
-        missing = [library for library in missing if library not in on_request]
-        uses_torch = uses_torch and not brings_its_own
-        compared = uses_torch and not is_torch
-        return LinkedFile(
-            name,
-            code=tuple(binary.code for binary in loading.files.values() if binary.code.vendor),
-            needed=tuple(loading.found),
+            search = self._searches(owner, file.path, file.uses_torch)
+        missing, through_torch, on_request = [], [], []
+        for library in absent:
+            is_findable = search != "never" and self._somewhere(library)
+            if is_findable and search == "always":
+                continue
+            if self._torch_loads(library):
+                through_torch.append(library)
+            elif is_findable:
+                on_request.append(library)
+            else:
+                missing.append(library)
+        return replace(
+            file,
             missing=tuple(missing),
             off_path=tuple(library for library in missing if library in self._anywhere),
             through_torch=tuple(through_torch),
             on_request=tuple(on_request),
-            uses_torch=uses_torch,
-            missing_symbols=self._missing_symbols(users, loading, own) if compared else (),
         )
 
     def _searches(self, owner: Owner, name: str, uses_torch: bool) -> str:

@@ -31,6 +31,7 @@ _MADE_BY = re.compile(
     r"(?:[-_]env)?(?:-script\.py|\.exe|[/\\]__main__\.py)? ",
     re.MULTILINE,
 )
+NEW_ENV_MARK = ".gpuwizard-env.json"  # in an environment that --new-env has made
 _ASK = "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"
 
 
@@ -245,6 +246,29 @@ def _candidates(version: Version, uv: Path | None) -> Iterator[list[str]]:
     if uv:
         found = process.run([uv, "python", "find", "--no-project", version], timeout=10)
         yield [found.out.strip()]
+
+
+def available_python(candidates: Iterable[Version], like: Environment) -> Version | None:
+    """The newest that is on this machine, else the newest if uv or conda can fetch one."""
+    tools = like.tools
+    newest_first = sorted(candidates, reverse=True)
+    here = (version for version in newest_first if find_python(version, tools.get("uv")))
+    return next(here, newest_first[0] if newest_first and tools else None)
+
+
+def made_earlier(path: str | Path) -> Environment | None:
+    """Our environment at `path`, or None if the place is free. Refuses one with other files."""
+    prefix = Path(path).expanduser().resolve()
+    try:
+        if (prefix / NEW_ENV_MARK).is_file():
+            return probe_environment(str(prefix))
+        if not prefix.exists() or not any(prefix.iterdir()):
+            return None
+        summary = f"{prefix} already holds other files."
+    except OSError as error:
+        summary = f"Cannot make an environment at {prefix}: {error.strerror}."
+    fix = "Give --new-env a new or empty folder, or name an existing environment with --python."
+    raise BadInput(summary, fix)
 
 
 def torches_elsewhere(environment: Environment) -> dict[str, str]:

@@ -106,6 +106,11 @@ def record_hash(chunks: Iterable[bytes]) -> str:
     return "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
 
 
+def file_hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return record_hash(iter(lambda: stream.read(1 << 20), b""))
+
+
 def compiled_files(distribution: Distribution) -> dict[str, str]:
     """Return the place on the disk of each of its compiled files, by its path in the package."""
     info, site = distribution.path, distribution.path.parent

@@ -106,13 +106,28 @@ def describe_device(cuda: Cuda, index: int) -> dict[str, Any]:
     }
 
 
+def ask_memory(nvml: Nvml) -> None:
+    """Say how full each card is, and which processes hold it. A container may see none."""
+    count = nvml("nvmlInit") and nvml("nvmlDeviceGetCount")
+    for index in range(count or 0):
+        handle = nvml("nvmlDeviceGetHandleByIndex", index)
+        running = nvml("nvmlDeviceGetComputeRunningProcesses", handle) or ()
+        processes = [(each.pid, each.usedGpuMemory) for each in running]
+        if memory := nvml("nvmlDeviceGetMemoryInfo", handle):
+            say(card=index, total=memory.total, free=memory.free, processes=processes)
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler waits for a stuck call
     request = json.load(sys.stdin)
     sys.path += request["path"]
-    for ask, library in ((ask_nvml, Nvml), (ask_cuda, Cuda)):
+    questions: dict[str, Any] = {
+        "cards": [(ask_nvml, Nvml), (ask_cuda, Cuda)],
+        "memory": [(ask_memory, Nvml)],
+    }
+    for ask, library in questions[request["about"]]:
         try:
-            loaded: Any = library(request["limit"])
+            loaded = library(request["limit"])
         except (ImportError, OSError):
             continue
         ask(loaded)
