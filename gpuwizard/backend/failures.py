@@ -9,6 +9,7 @@ from typing import Iterable
 
 from gpuwizard.model.codes import Code
 from gpuwizard.model.problem import Failure, Problem
+from gpuwizard.system import windows
 from gpuwizard.system.files import NO_SPACE, cache_folder, read_data
 from gpuwizard.system.resources import device, free_space, over_quota, readable_size, size_of
 
@@ -25,6 +26,7 @@ class CannotStage(Exception):
 
 def cause_in(output: str, kind: str, **blanks: object) -> Problem:
     """Return the first cause in failures.toml that this kind of tool's `output` shows."""
+    blanks.update(free_space=FREE_SPACE, long_paths=windows.LONG_PATHS_FIX)
     for row in read_data(Path(__file__).with_name("failures.toml"))[kind]:
         if found := re.search(row["pattern"], output):
             named = next(filter(None, found.groups()), "")
