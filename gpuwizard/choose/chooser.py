@@ -111,7 +111,7 @@ class Chooser:
     def _kept_if_nothing_helps(self, choice: Choice, installed: Offer) -> Choice:
         """The installed torch stays, and what does not fit beside it may have no cure."""
         plan = self.plan(installed)
-        if plan.packages or plan.extras or plan.afterwards or plan.editable:
+        if plan.packages or plan.extras or plan.afterwards or plan.to_build:
             return choice
         notes = [note for note in plan.notes if note.code not in _OF_A_CHANGE]
         return replace(choice, keep=True, notes=(*choice.notes, *notes))
@@ -153,7 +153,7 @@ class Chooser:
         notes += [*smaller_download(torch, self.machine), *about_the_project(plan, self.target)]
         if stays:
             rest = still_to_install(rest, self.companions.existing)
-        plan = replace(plan, notes=tuple(notes), rules=rest.rules, editable=rest.editable)
+        plan = replace(plan, notes=tuple(notes), rules=rest.rules, to_build=rest.to_build)
         return backend.complete(plan, rest)
 
     def backend_with(self, offer: Offer) -> Backend:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
@@ -13,20 +14,20 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwizard.judge import facts, known_packages
 from gpuwizard.judge.known_packages import is_known_to_need_torch
-from gpuwizard.judge.requires import specifiers_in
+from gpuwizard.judge.requires import name_in, specifiers_in
 from gpuwizard.model.build import COMPANIONS
 from gpuwizard.model.environment import Environment
-from gpuwizard.model.plan import FromFiles
+from gpuwizard.model.plan import FromFiles, Unbuilt
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot import Machine, Snapshot
 from gpuwizard.probe.python.records import origin_of
 from gpuwizard.project.apply import goes_with_torch, with_project
+from gpuwizard.project.consent import with_code, with_project_itself, with_sources
 from gpuwizard.project.dependencies import Dependency, Project
 from gpuwizard.project.imports import import_lines, project_folder
-from gpuwizard.project.policy import with_sources
 from gpuwizard.project.reading import read_project
-from gpuwizard.project.rest import left_unbuilt, with_project_itself, with_rest
+from gpuwizard.project.rest import with_rest
 from gpuwizard.system.addresses import is_same, without_credentials
 from gpuwizard.system.files import user_path
 from gpuwizard.wheels.backend import WheelBackend
@@ -59,15 +60,16 @@ def from_project(
     request, files = with_project(request, files, path, project, machine)
     files = with_rest(files, path, project, request, "conda" if in_conda else wheels.name)
 
-    folder, python = project_folder(given), str(destination.python)
+    folder = project_folder(given)
+    code = [each for each in project.unbuilt if not _is_installed(each, destination)]
     if given.suffix != ".ipynb" or request.editable:
-        if not _is_installed(folder, destination):
-            files = with_project_itself(files, folder, request)
-        project.unbuilt = [each for each in project.unbuilt if not _is_itself(each.source, folder)]
-    install = [python, "-m", "pip", "install"]
-    if wheels.name == "uv":
-        install = ["uv", "pip", "install", "--python", python]
-    return request, files.remarking(*left_unbuilt(project.unbuilt, install))
+        itself = [each for each in code if is_same(each.address, str(folder))]
+        code = [each for each in code if each not in itself]
+        if not _is_installed(Unbuilt(str(folder), ""), destination):
+            files = with_project_itself(files, folder, request, itself)
+    if wheels.name == "uv":  # it installs only a folder in place
+        code = [each._replace(editable=each.editable and "://" not in each.source) for each in code]
+    return request, with_code(files, code, agreed) if request.with_rest else files
 
 
 def _named_sources(project: Project, in_conda: bool) -> dict[str, str]:
@@ -79,14 +81,19 @@ def _named_sources(project: Project, in_conda: bool) -> dict[str, str]:
     return {**named, **project.channels} if in_conda else named
 
 
-def _is_itself(source: str, folder: Path) -> bool:
-    """As in `-e .` and `-e .[train]`."""
-    return "://" not in source and is_same(source.partition("[")[0] or ".", str(folder))
-
-
-def _is_installed(folder: Path, environment: Environment) -> bool:
-    origins = map(origin_of, environment.distributions.values())
-    return any(origin and is_same(origin.url, str(folder)) for origin in origins)
+def _is_installed(code: Unbuilt, environment: Environment) -> bool:
+    """A branch may have moved on since, but only its host could tell."""
+    found = re.fullmatch(r"(?:\w+\+(?=\w+://))?(.*?)(?:@([^/@:]+))?(?:#.*)?", code.address)
+    place, revision = found.groups("") if found else (code.address, "")
+    commit = revision if re.fullmatch(r"[0-9a-f]{7,}", revision) else ""
+    for name, installed in environment.distributions.items():
+        origin = origin_of(installed)
+        if origin and is_same(origin.url, place) and (origin.commit or "").startswith(commit):
+            return not origin.subdirectory or origin.subdirectory in code.address
+        # pip records its own clone of a repository that it installs in place.
+        if origin and origin.is_editable and name == name_in(code.source.partition("egg=")[2]):
+            return True
+    return False
 
 
 def _widened(dependency: Dependency, wheels: WheelBackend, machine: Machine) -> Dependency:

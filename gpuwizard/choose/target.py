@@ -22,7 +22,8 @@ from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.probe.machine import probe_machine
 from gpuwizard.probe.python.environment import available_python, made_earlier, probe_environment
 from gpuwizard.probe.python.installed import describe_installed
-from gpuwizard.project.policy import with_policy, with_sources
+from gpuwizard.project.consent import with_sources
+from gpuwizard.project.policy import with_policy
 from gpuwizard.system import threads
 from gpuwizard.system.addresses import is_same
 from gpuwizard.system.files import read_text

@@ -138,7 +138,8 @@ def _edit(plan: Plan, target: Target) -> Edit | None:
 
     writers = {"uv": write_uv, "poetry": write_poetry, "pixi": write_pixi}
     tool, file = project
-    chosen = _chosen(with_what_stays(plan, target))
+    listed = tuple(package for package in plan.companions if not plan.has_built(package))
+    chosen = _chosen(with_what_stays(replace(plan, companions=listed), target))
     try:
         old = file.read_bytes().decode()
         document = tomlkit.parse(old.replace("\r\n", "\n"))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterator
 
-from gpuwizard.model.problem import Problem
+from gpuwizard.model.problem import BadInput, Problem
 from gpuwizard.model.request import Remedy
 from gpuwizard.system.files import are_several, read_text
 from gpuwizard.terminal import text as terminal
@@ -29,7 +29,7 @@ def setup(run: Invocation) -> int:
     from gpuwizard.terminal.menu import menu, with_consent
 
     arguments = run.arguments
-    if arguments.yes or arguments.dry_run or arguments.json:
+    if arguments.yes or arguments.dry_run or arguments.json or run.request.fix:
         return install(run)
     chooser = with_consent(run.chooser(repair=True))
     plan = menu(chooser, run.face)
@@ -40,6 +40,8 @@ def install(run: Invocation) -> int:
     from gpuwizard.install import carry_out as action
     from gpuwizard.terminal.menu import agreed, with_consent
 
+    if run.request.fix and not run.request.with_rest:
+        raise BadInput("Here --fix needs --from and --rest.", "Or run `gpuwizard doctor --fix`.")
     arguments, chooser = run.arguments, run.chooser(repair=not run.arguments.dry_run)
     asking = not (arguments.yes or arguments.dry_run or chooser.target.preview)
     if asking and not arguments.json:
@@ -62,8 +64,18 @@ def install(run: Invocation) -> int:
 
 
 def _done(run: Invocation, outcome: Outcome) -> int:
-    text = terminal.outcome_text(outcome, run.face)
-    return run.answer(text, outcome.to_json(), outcome.ok)
+    """Answer with the outcome. With --fix, go on to cure the project's imports that fail."""
+    report = outcome.smoke
+    failing = [each for each in report.findings if each.code == "project-imports"] if report else []
+    if not (run.request.fix and outcome.ok and failing):
+        return run.answer(terminal.outcome_text(outcome, run.face), outcome.to_json(), outcome.ok)
+    from gpuwizard.cli.cure import fix
+    from gpuwizard.doctor import examine as action
+
+    run.tell(Problem("plan", outcome.summary, "", "note"), replace(failing[0], fix="", remedy=None))
+    run.request = run.face.step(Remedy("doctor", fix=True)).request
+    run.answered = outcome.to_json()
+    return fix(run, action.doctor(run.request, job=run.job))
 
 
 def builds(run: Invocation) -> int:

@@ -48,7 +48,7 @@ class Compiled:
 
 def compile_and_install(recipe: Recipe, job: Job) -> Compiled:
     target = recipe.target
-    wheel = build_wheel(recipe, WheelBackend(target.environment, target.request).installer, job)
+    wheel = build_wheel(recipe, WheelBackend(target.environment, target.request), job)
     package = replace(package_at(wheel.as_uri()), source=wheel.parent.as_uri(), origin="find-links")
     job.step("Checking the compiled files")
     with tempfile.TemporaryDirectory(dir=recipe.entry) as folder, zipfile.ZipFile(wheel) as archive:

@@ -73,9 +73,8 @@ class Recipe:
 
     @property
     def cached_wheel(self) -> Path | None:
-        """The wheel that is taken as it is. That of a branch is not: the branch is asked first."""
-        is_branch = self.source.may_have_moved and not self.source.on_index
-        return None if is_branch else self.earlier_wheel
+        """The wheel that is taken as it is, without asking whether its source has moved on."""
+        return None if self.source.may_have_moved else self.earlier_wheel
 
     @property
     def log(self) -> Path:
@@ -295,16 +294,14 @@ def _jobs(memory_per_job: int, notes: list[Problem]) -> int:
 def plan_note(recipe: Recipe) -> Problem:
     what = f"{recipe.source.for_pip}, for {recipe.torch.build}"
     if wheel := recipe.cached_wheel:
-        lines = [f"It was compiled earlier, and is in the cache: {wheel}"]
-        if recipe.source.may_have_moved:
-            lines.append("Whether there is a newer release was not checked.")
+        earlier = f"It was compiled earlier, and is in the cache: {wheel}"
         again = "--force compiles it again."
-        return Problem("plan", f"To install: {what}.", again, "note", tuple(lines))
+        return Problem("plan", f"To install: {what}.", again, "note", (earlier,))
     chain = recipe.toolchain
     targets = recipe.settings.get(ARCH_LIST) or recipe.settings.get("PYTORCH_ROCM_ARCH")
     lines = [f"Targets: {targets}."] if targets else []
     if recipe.earlier_wheel:
-        lines.append("If its commit is still the same, the wheel in the cache is taken instead.")
+        lines.append("If there is no newer release or commit, the cache's wheel is taken instead.")
     lines += chain.passed_over
     lines += [f"Compiler: {each}." for each in (chain.toolkit, chain.compiler) if each]
     lines += [f"Fetched into the cache first: {_with_size(each)}." for each in recipe.to_fetch]

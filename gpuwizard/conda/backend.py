@@ -138,7 +138,7 @@ class CondaBackend:
                 remove=tuple(name for name in plan.remove if name not in remove),
                 resolution=None,
             )
-            if rest.extras or rest.reinstall or rest.remove or rest.editable:
+            if rest.extras or rest.reinstall or rest.remove or rest.to_build:
                 self.fallback.bound_to(after).install(rest, job, approve)
         self._checked = None
 

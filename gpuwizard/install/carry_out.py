@@ -13,6 +13,7 @@ from gpuwizard.backend import journal
 from gpuwizard.backend.protocol import Backend
 from gpuwizard.backend.transaction import attempt, transaction
 from gpuwizard.choose.chooser import Chooser, resolve, with_verdicts
+from gpuwizard.choose.easing import with_easing
 from gpuwizard.choose.target import Target, backend_of, describe
 from gpuwizard.choose.write_back import only_writing, write_back
 from gpuwizard.conda.backend import CondaBackend, conda_owner
@@ -76,6 +77,10 @@ class Outcome:
 
 def ensure(chooser: Chooser, job: Job, dry_run: bool = False) -> Outcome:
     """Choose, install and verify, changing nothing where a fitting build is there already."""
+    return with_easing(partial(_ensure, dry_run=dry_run), chooser, job)
+
+
+def _ensure(chooser: Chooser, job: Job, dry_run: bool) -> Outcome:
     target = chooser.target
     dry_run = dry_run or target.preview
     with contextlib.ExitStack() as stack:
@@ -149,11 +154,11 @@ def _subject(plan: Plan) -> str:
 
 def _named(plan: Plan) -> list[str]:
     """Return what the plan asks for. A long list is folded into a count."""
-    names = [f"{package.name} {package.version}" for package in plan.packages]
+    wheels = [package for package in plan.packages if not plan.has_built(package)]
+    names = [f"{package.name} {package.version}" for package in wheels]
     others = [*plan.extras, *plan.afterwards, *plan.reinstall]
     names += [f"{len(others)} other packages"] if len(others) > MOST_NAMED else others
-    if plan.editable:
-        names.append(f"the project in {plan.editable}")
+    names += map(str, plan.to_build)
     return [redact(name) for name in names]
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
 from packaging.utils import canonicalize_version
 
 from gpuwizard.model.build import Build, Package
 from gpuwizard.model.judgement import Judgement, Verdict
-from gpuwizard.model.problem import Problem
+from gpuwizard.model.problem import Problem, redact
 from gpuwizard.model.request import Limit, Request
 from gpuwizard.model.snapshot import Machine
 
@@ -39,6 +40,28 @@ def release_key(name: str, version: str) -> str:
     return f"{name}=={canonicalize_version(version)}"
 
 
+class Unbuilt(NamedTuple):
+    """A folder, a repository or an archive. Installing it runs its own build code."""
+
+    source: str  # as pip takes it
+    origin: str  # the line that names it; empty for the project itself
+    editable: bool = False
+
+    @property
+    def address(self) -> str:
+        """Where it is, without a name before it or extras after it."""
+        return re.sub(r"^[\w.\[\], -]+@ *(?=[\w+]+:[/\\])|\[[\w, .-]*\]$", "", self.source) or "."
+
+    @property
+    def words(self) -> list[str]:
+        """What follows `pip install`."""
+        source = self.source if self.origin else str(Path(self.source).absolute())
+        return ["-e", source] if self.editable else [source]
+
+    def __str__(self) -> str:
+        return redact(self.source) if self.origin else f"the project in {self.source}"
+
+
 @dataclass(frozen=True)
 class Rest:
     """A project's packages other than torch and what goes with it, as requirements."""
@@ -46,11 +69,11 @@ class Rest:
     wheels: tuple[str, ...] = field(default=(), repr=False)  # an address may have a login
     conda: tuple[str, ...] = ()
     rules: Rules = Rules()
-    editable: Path | None = None  # the project itself
+    to_build: tuple[Unbuilt, ...] = field(default=(), repr=False)  # as the user has agreed
 
     @property
     def is_pending(self) -> bool:
-        return bool(self.wheels or self.editable)
+        return bool(self.wheels or self.to_build)
 
 
 @dataclass(frozen=True)
@@ -168,7 +191,7 @@ class Plan:
     reinstall: tuple[str, ...] = ()  # installed packages whose own files are put back
     remove: tuple[str, ...] = ()
     rules: Rules = Rules()  # of the project's file
-    editable: Path | None = None  # a project to install in place
+    to_build: tuple[Unbuilt, ...] = field(default=(), repr=False)
     resolution: Resolution | None = None  # until the resolver has been asked
 
     @property
@@ -178,6 +201,10 @@ class Plan:
     @property
     def packages(self) -> tuple[Package, ...]:
         return (*filter(None, [self.torch]), *self.companions)
+
+    def has_built(self, package: Package) -> bool:
+        """Tell whether `package` is the wheel of one of `to_build`."""
+        return package.source in map(str, self.to_build)
 
     @property
     def all_notes(self) -> tuple[Problem, ...]:

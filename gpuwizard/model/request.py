@@ -22,7 +22,7 @@ _BEARS_ON = {
     "undo": ("python",),
     "compile": ("python", "partition", "gpu", "extension", "force", "verify"),
     "guard": ("python",),
-    "doctor": ("python", "from_file", "code", "fix", "index", "installer"),
+    "doctor": ("python", "gpu", "cuda", "from_file", "code", "fix", "index", "installer"),
 }
 _GOES_AHEAD = {"install": ["--yes"], "undo": ["--yes"], "compile": ["--yes"], "guard": ["--off"]}
 
@@ -185,7 +185,8 @@ class NextStep:
         elif request.extension:  # a compile that needs a torch first; its --force is not for that
             request = replace(request, extension=None, force=False)
         if remedy.command != "doctor":
-            request = replace(request, code=None, here=False, fix=False)
+            fix = request.fix and request.with_rest and remedy.command == "install"
+            request = replace(request, code=None, here=False, fix=fix)
         return cls(remedy.command, request, elsewhere)
 
     @property

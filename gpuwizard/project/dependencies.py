@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwizard.judge.known_packages import is_known_to_need_torch
 from gpuwizard.judge.tags import parse_wheel_name
+from gpuwizard.model.plan import Unbuilt
 from gpuwizard.model.problem import BadInput, Problem, redact
 from gpuwizard.model.request import parse_specifier
 from gpuwizard.model.versions import Version, is_too_long
@@ -67,14 +68,6 @@ class Dependency(NamedTuple):
         """The one version that it admits, if there is only one."""
         exact = (v for operator, v in self.clauses if operator in ("==", "===") and "*" not in v)
         return Version.parse(next(exact, None))
-
-
-class Unbuilt(NamedTuple):
-    """A folder, a repository or an archive. Installing it runs its own build code."""
-
-    source: str  # as pip takes it
-    origin: str
-    editable: bool = False
 
 
 @dataclass

@@ -12,13 +12,13 @@ from packaging.utils import canonicalize_name
 from gpuwizard.judge.known_packages import is_known_to_need_torch
 from gpuwizard.judge.requires import name_in
 from gpuwizard.model.build import VARIANT
+from gpuwizard.model.plan import Unbuilt
 from gpuwizard.model.problem import Problem
 from gpuwizard.project.conda_file import read_spec
 from gpuwizard.project.dependencies import (
     Document,
     Project,
     Role,
-    Unbuilt,
     alternatives,
     at,
     table,

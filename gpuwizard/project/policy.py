@@ -1,4 +1,4 @@
-"""What a site, a user or a project wants unless a flag says otherwise, and consent to sources."""
+"""What a site, a user or a project wants unless a flag says otherwise."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import platformdirs
 from packaging.requirements import Requirement
 
 from gpuwizard.model.build import Settings
 from gpuwizard.model.plan import FromFiles
-from gpuwizard.model.problem import HIDDEN, BadInput, Problem, redact
-from gpuwizard.model.request import Limit, Remedy, Request, parse_release
+from gpuwizard.model.problem import BadInput, Problem, redact
+from gpuwizard.model.request import Limit, Request, parse_release
 from gpuwizard.model.versions import is_too_long
-from gpuwizard.system.addresses import anonymous, checked_address, is_ours, is_same, is_within
+from gpuwizard.project.consent import with_sources
+from gpuwizard.system.addresses import checked_address
 from gpuwizard.system.files import SAVE_AS_UTF8, is_garbled, read_text, user_path
 
 NAME = "gpuwizard.toml"
@@ -87,44 +88,6 @@ def _named(settings: list[Setting]) -> Problem:
     """A project's policy may lie in a parent folder, where nobody would look for it."""
     listed = "; ".join(f"{setting.written} ({setting.origin})" for setting in settings)
     return Problem("policy", f"A project's policy applies: {listed}.", "", "note")
-
-
-def with_sources(
-    request: Request,
-    files: FromFiles,
-    named: Mapping[str, str],
-    agreed: Sequence[str],
-    own: Settings,
-) -> tuple[Request, FromFiles]:
-    """Approve each source in `named` that lies within one of `agreed`, and warn of the others.
-
-    `named` gives each address its origin. The request keeps an address as the file has it, with
-    the login that the user did not have to type. The installer's `own` sources need no consent.
-    """
-    waiting: dict[str, Problem] = {}
-    for address, origin in named.items():
-        if any(is_same(address, source) for source in (*own.indexes, *own.find_links)):
-            continue
-        # Naming it with --index is consent. It need not hold torch at all.
-        if request.index and is_same(address, request.index):
-            agreed, request = [*agreed, request.index], replace(request, index=None)
-        given = [source for source in agreed if is_within(address, source)]
-        logins = [s for s in given if is_same(s, address) and HIDDEN not in s and redact(s) != s]
-        if given:
-            request = replace(request, approved=(*request.approved, next(iter(logins), address)))
-        elif not is_ours(address, request) and not any(is_same(address, s) for s in waiting):
-            summary = f"{origin} names the source {address}, which was left out."
-            waiting[address] = Problem("needs-consent", summary, "", "warning")
-    waiting = {**waiting, **files.unapproved}
-    # One line agrees to them all, so that one step is enough.
-    everything = Remedy(approved=tuple(dict.fromkeys(map(anonymous, waiting))))
-    waiting = {address: replace(each, fix="", remedy=None) for address, each in waiting.items()}
-    for last in list(waiting)[-1:]:
-        which = "it" if len(waiting) == 1 else "them all"
-        fix = f"A source can run any code on your machine. If you trust {which}:"
-        waiting[last] = replace(waiting[last], fix=fix, remedy=everything)
-    request = replace(request, approved=tuple(dict.fromkeys(request.approved)))
-    return request, replace(files, unapproved=waiting)
 
 
 FORMAT = 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -163,6 +164,22 @@ def project_files(folder: Path, in_conda: bool) -> list[Path]:
     return [file for file in files if file.is_file()][:MOST_FILES]
 
 
+def names_on_index(folder: Path, machine: Machine) -> set[str]:
+    """Return the packages that any of its lists, or its README, takes from the usual index."""
+    names = set()
+    for file in (*project_files(folder, in_conda=False), *_readme(folder)):
+        with contextlib.suppress(BadInput):
+            for listed in _read_file(file, machine).asked:
+                dependency = conda_file.on_pypi(listed) if listed.conda else listed
+                if dependency and not (dependency.own_index or dependency.requirement.url):
+                    names.add(dependency.name)
+    return names
+
+
+def _readme(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*"))[:1]
+
+
 def _read_folder(folder: Path, machine: Machine, in_conda: bool) -> tuple[Path, Project]:
     """With no file to read, the folder itself is returned: its code may still import torch."""
     files = project_files(folder, in_conda)
@@ -182,7 +199,7 @@ def _read_folder(folder: Path, machine: Machine, in_conda: bool) -> tuple[Path, 
             break
     best = max(read, key=likelihood, default=None)
     if not best or not likelihood(best)[0]:
-        for readme in sorted(folder.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*"))[:1]:
+        for readme in _readme(folder):
             summary = f"{folder} has no list of its packages, but {readme} has install lines."
             _offer(readme, summary, machine, in_conda)
     if not best or not (likelihood(best)[2] or read[best].elsewhere):
@@ -205,7 +222,7 @@ def _offer(other: Path, summary: str, machine: Machine, in_conda: bool) -> None:
         return
     if _lists_any(project):
         error = BadInput(summary, f"Follow {file}:")
-        error.problem = replace(error.problem, remedy=Remedy(from_file=str(file)))
+        error.problem = replace(error.problem, remedy=Remedy(from_file=str(file), fix=True))
         raise error
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from gpuwizard.judge.tags import markers, parse_wheel_name
+from gpuwizard.model.plan import Unbuilt
 from gpuwizard.model.problem import BadInput, redact
 from gpuwizard.model.request import Limit
 from gpuwizard.model.snapshot import Machine
-from gpuwizard.project.dependencies import Project, Role, Unbuilt
+from gpuwizard.project.dependencies import Project, Role
 from gpuwizard.system.addresses import checked_address, local_path
 from gpuwizard.system.files import read_text
 

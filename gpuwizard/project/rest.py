@@ -1,25 +1,21 @@
-"""What --rest and --editable install of a project, and a word on each part that they do not."""
+"""What --rest installs of a project, and a word on each part that it does not."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Iterable
 from urllib.parse import urlsplit
 
-from gpuwizard.judge.known_packages import names_an_extension
 from gpuwizard.judge.naming import is_library_of_torch
 from gpuwizard.model.plan import FromFiles, Rest, Rules, release_key
 from gpuwizard.model.problem import BadInput, Problem
 from gpuwizard.model.request import Remedy, Request
 from gpuwizard.project.apply import goes_with_torch
 from gpuwizard.project.conda_file import on_pypi
-from gpuwizard.project.dependencies import Dependency, Project, Role, Unbuilt
-from gpuwizard.project.imports import BUILD_FILES
+from gpuwizard.project.dependencies import Dependency, Project, Role
 from gpuwizard.system.addresses import is_ours, is_same, without_credentials
-from gpuwizard.system.process import show
 
 # conda's solver brings these with its torch, in the versions that this one needs.
 _CONDAS_OWN = re.compile(r"libtorch|cudnn|pytorch-mutex|torchtriton")
@@ -52,11 +48,12 @@ def with_rest(
     rules = replace(rules, consent=next(offers, None))
     files = replace(files, others=wheels, rest=Rest(rules=rules))
     if not request.with_rest:
-        summary = f"{path} lists other packages ({len(_names(rest))}), which are left alone."
+        count = len(_names(rest)) + len(project.unbuilt)
+        summary = f"{path} lists other packages ({count}), which are left alone."
         note = Problem(
             "rest", summary, "To install them too:", "note", remedy=Remedy(with_rest=True)
         )
-        return files.remarking(note) if rest else files
+        return files.remarking(note) if count else files
 
     left_out = {
         "torch brings the versions that it needs": _names(libraries),
@@ -146,62 +143,3 @@ def _stated_hashes(project: Project) -> dict[str, frozenset[str]]:
         key = release_key(dependency.name, dependency.pin)
         hashes[key] = hashes.get(key, dependency.hashes) & dependency.hashes
     return hashes
-
-
-def with_project_itself(files: FromFiles, folder: Path, request: Request) -> FromFiles:
-    """Install the project for --editable, and otherwise offer that, if it is a package."""
-    if not any((folder / name).is_file() for name in BUILD_FILES):
-        if request.editable:
-            summary = f"{folder} has no setup.py or pyproject.toml, so it cannot be installed."
-            raise BadInput(summary, "Leave out --editable, and run its code from that folder.")
-        return files
-    if _is_extension(str(folder)):
-        summary = "The project itself is not installed: it holds code to compile."
-        fix = "If you trust it, compile it once torch is there:"
-        step = Remedy("compile", extension=str(folder))
-        return files.remarking(Problem("project-itself", summary, fix, "warning", remedy=step))
-    if request.editable:
-        return replace(files, installable=folder, rest=replace(files.rest, editable=folder))
-    if not _is_package(folder):
-        return files
-    summary = "The project itself is not installed, so its modules work only from its folder."
-    fix = "To install it too, which runs its build code:"
-    offer = Problem("project-itself", summary, fix, "note", remedy=Remedy(editable=True))
-    return replace(files.remarking(offer), installable=folder)
-
-
-def _is_package(folder: Path) -> bool:
-    """Many a pyproject.toml holds only dependencies, or a linter's settings."""
-    with contextlib.suppress(OSError):
-        settings = (folder / "pyproject.toml").read_bytes()
-        if re.search(rb"(?m)^package(-mode)? *= *false", settings):
-            return False
-        if re.search(rb"(?m)^\[(build-system|project\.scripts)\]", settings):
-            return True
-    return (folder / "setup.py").is_file()
-
-
-def left_unbuilt(unbuilt: Sequence[Unbuilt], install: Sequence[str]) -> list[Problem]:
-    """Say how to get them. `install` is the command that installs into the environment."""
-    notes, plain, words = [], [], list(install)
-    for each in unbuilt:
-        said = f"{each.origin} was left out: installing {each.source} would run its own code."
-        if _is_extension(each.source):
-            fix = "It holds code to compile. If you trust it, compile it once torch is there:"
-            step = Remedy("compile", extension=each.source)
-            notes.append(Problem("line-skipped", said, fix, "warning", remedy=step))
-        else:
-            plain.append(said)
-            words += ["-e", each.source] if each.editable else [each.source]
-    if plain:
-        fix = "If you need and trust that code, install it once torch is there:"
-        more = tuple(plain[1:])
-        notes.append(Problem("line-skipped", plain[0], fix, "note", more, command=show(words)))
-    return notes
-
-
-def _is_extension(source: str) -> bool:
-    """By its build script, which is read and not run; failing that, by its name."""
-    with contextlib.suppress(OSError, ValueError):
-        return b"cpp_extension" in Path(source, "setup.py").read_bytes()
-    return names_an_extension(source if "://" in source else Path(source).name)

@@ -22,6 +22,7 @@ from gpuwizard.model.request import Remedy
 from gpuwizard.probe.child import try_each
 from gpuwizard.probe.host import read
 from gpuwizard.probe.python.records import origin_kind
+from gpuwizard.project.consent import as_one_step
 from gpuwizard.project.imports import ImportLine, import_lines
 from gpuwizard.smoke.report import Check, SmokeReport
 from gpuwizard.system import process
@@ -182,7 +183,7 @@ def with_imports(report: SmokeReport, target: Target, job: Job) -> SmokeReport:
     return replace(
         report,
         checks=(*report.checks, check),
-        findings=(*report.findings, _finding(failures)),
+        findings=(*report.findings, as_one_step(_finding(failures), target.files)),
         summary=f"{report.summary} Some of the project's imports fail.",
     )
 

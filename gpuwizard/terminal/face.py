@@ -153,6 +153,7 @@ class Invocation:
         self.face = Face(self.request, pasted=bool(getattr(arguments, "paste", None)))
         self.job = Job(Printer(self.face))
         self.whom_to_ask: str | None = None  # as the policy says
+        self.answered: dict[str, Any] = {}  # the JSON of an install that a cure follows
 
     def target(self, repair: bool = False) -> Target:
         from gpuwizard.choose.target import examine
@@ -181,7 +182,7 @@ class Invocation:
     def answer(self, text: str, document: dict[str, Any] | None = None, ok: bool = True) -> int:
         """Print the result, and return the exit status."""
         as_json = getattr(self.arguments, "json", False)
-        document = self.face.with_commands(document)
+        document = self.face.with_commands({**self.answered, **(document or {})})
         print(json.dumps(document, indent=1) if as_json else harmless(text), flush=True)
         if not ok:
             self._offer_help()

@@ -20,6 +20,7 @@ from typing import Callable, Mapping
 
 from gpuwizard.model.build import Package
 from gpuwizard.model.environment import Environment
+from gpuwizard.model.plan import Unbuilt
 from gpuwizard.model.problem import Failure, Problem
 from gpuwizard.model.versions import exactly
 from gpuwizard.probe.python.records import record_hash
@@ -75,10 +76,10 @@ def stand_in(source: SourcePackage) -> Path:
     return _write(cache.folder() / digest(stem)[:KEY], stem, members)
 
 
-def editable_wheel(project: Path, environment: Environment, install: InstallUnder) -> Package:
-    """Build the wheel of PEP 660, which points at the project's folder."""
-    wheel = _packed(_folder(f"editable {project.absolute()}", environment), install)
-    return replace(package_at(wheel.as_uri()), source=str(project), origin="find-links")
+def wheel_of(code: Unbuilt, environment: Environment, install: InstallUnder) -> Package:
+    """Build a folder or a repository. An editable one's wheel (PEP 660) points at its folder."""
+    wheel = _packed(_folder(" ".join(code.words), environment), install)
+    return replace(package_at(wheel.as_uri()), source=str(code), origin="find-links")
 
 
 def own_wheel(folder: Path) -> Path:

@@ -35,8 +35,8 @@ from gpuwizard.wheels.local_wheels import (
     SourcePackage,
     build,
     built_earlier,
-    editable_wheel,
     stand_in,
+    wheel_of,
 )
 
 READERS = 8
@@ -77,7 +77,7 @@ def resolve(
     plan, state = replace(plan, held=()), _state(destination)
     plain = "--plain is set" if plan.request.plain else None
     if may_download and not plain:
-        plan = _with_project(installer, plan, job)
+        plan = _with_built(installer, plan, job)
     try:
         with cache.lock(job), session_for(plan, installer.settings()) as session:
             job.step(f"Asking {installer.name} what is needed")
@@ -118,17 +118,16 @@ def _offering_sources(failure: Failure, plan: Plan) -> Failure:
     return Failure(replace(failure.problem, fix=fix, remedy=offer.remedy))
 
 
-def _with_project(installer: WheelInstaller, plan: Plan, job: Job) -> Plan:
-    """Add the wheel of the project that --editable installs. This runs its build code."""
-    project = plan.editable
-    if not project or any(package.source == str(project) for package in plan.packages):
-        return plan
-    job.step(f"Building the project in {project}")
-    install = partial(
-        installer.install_under, words=["-e", str(project.absolute())], plan=plan, job=job
-    )
-    wheel = editable_wheel(project, installer.environment, install)
-    return replace(plan, companions=(*plan.companions, wheel))
+def _with_built(installer: WheelInstaller, plan: Plan, job: Job) -> Plan:
+    """Add the wheels of the plan's folders and repositories. This runs their build code."""
+    for code in plan.to_build:
+        if not any(package.source == str(code) for package in plan.packages):
+            job.step(f"Building {code}")
+            install = partial(installer.install_under, words=code.words, plan=plan, job=job)
+            wheel = wheel_of(code, installer.environment, install)
+            others = [package for package in plan.companions if package.name != wheel.name]
+            plan = replace(plan, companions=(*others, wheel))
+    return plan
 
 
 def not_staged(why: str, destination: Environment) -> Problem:
@@ -221,8 +220,8 @@ class _Inquiry:
             summary = f"Not checked: the dependencies and the download of {names}."
             why = "There is no wheel. One is built from source once you agree, which runs its code."
             unchecked.append(Problem("not-checked", summary, "", "note", (why,)))
-        if plan.editable and not self.may_build:
-            summary = "Not checked: what the project itself needs, which only its build code tells."
+        for code in () if self.may_build else plan.to_build:
+            summary = f"Not checked: what {code} needs, which only its build code tells."
             unchecked.append(Problem("not-checked", summary, "", "note"))
         return unbuilt, unchecked
 

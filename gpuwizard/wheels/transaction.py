@@ -48,7 +48,7 @@ def install(
             with plainly(layout) as lock:
                 if plan.remove:
                     installer.uninstall(plan.remove, job, lock)
-                if plan.packages or plan.extras or plan.reinstall or plan.editable:
+                if plan.packages or plan.extras or plan.reinstall or plan.to_build:
                     installer.change(installer.plain_command(plan, environment), job, lock)
         if plan.torch:
             pip_guard.move_pin(environment, plan.torch, plan.request, job)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from tests.standins.extension import write_quick_source
+from tests.standins.wheels import make_wheel
 
 COUNT_BUILDS = "open('../builds', 'a').write('x')"
 
@@ -121,6 +123,22 @@ def test_a_branch_is_compiled_again_only_once_it_has_moved(compile_, tmp_path):
     subprocess.run([*git, "commit", "-qm", "Second", "--allow-empty"], check=True)
     compile_(*words)
     assert Path("builds").read_text() == "xx"
+
+
+def test_a_name_without_a_release_is_compiled_again_once_there_is_a_newer_one(
+    compile_, index, tmp_path
+):
+    source = write_quick_source("src", f"open({str(tmp_path / 'builds')!r}, 'a').write('x')")
+    index.add_source("splat", "1.0", source)
+    compile_("splat", "--yes", "--no-verify")
+    compile_("splat", "--yes", "--no-verify")
+    assert Path("builds").read_text() == "x"
+
+    (source / "backend.py").write_text((source / "backend.py").read_text().replace("1.0", "2.0"))
+    shutil.rmtree(source / "prebuilt")
+    make_wheel(source / "prebuilt/7.5", "splat", "2.0")
+    index.add_source("splat", "2.0", source)
+    assert compile_("splat", "--yes", "--no-verify")["packages"][0]["version"] == "2.0"
 
 
 def test_ones_own_folder_has_no_makers_and_a_long_build_shows_a_clock(

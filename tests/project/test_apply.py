@@ -131,7 +131,7 @@ def test_the_rest_keeps_what_only_sounds_like_torchs_and_names_what_it_leaves(fu
     assert planned(*words)[2:] == kept
     library, unbuilt = chooser(*words).target.files.notes
     assert library.summary.endswith(": triton.")
-    assert unbuilt.command.endswith("python -m pip install 'clip @ git+https://git.test/clip'")
+    assert unbuilt.remedy.approved == ("git+https://git.test/clip",)
 
 
 @pytest.mark.parametrize(("line", "kept"), [("numpy==1.26.4", "numpy==1.26.4"), ("", "numpy<2")])

@@ -87,7 +87,7 @@ def test_a_folder_with_no_sign_of_torch_is_an_error():
 
 
 def test_pip_installs_those_of_condas_packages_that_the_table_knows(full_index):
-    text = "dependencies: [pytorch=2.5.1, pip, tqdm=4.66, opencv=4.5.5, graphviz, ffmpeg=4.3]"
+    text = "dependencies: [pytorch=2.5.1, pip, tqdm=4.66, py-opencv=4.5.5, graphviz, ffmpeg=4.3]"
     words = folder({"environment.yml": text}, "--rest")
     assert planned(*words)[2:] == ["tqdm==4.66.*", "opencv-python==4.5.5.*"]
     assert notes(words)["line-skipped"].summary.endswith(": graphviz, ffmpeg=4.3.")
@@ -118,4 +118,10 @@ def test_the_project_itself_is_offered_or_sent_to_compile():
     assert "line-skipped" not in notes(words)
     words = folder({"setup.py": "from torch.utils.cpp_extension import X"}, "--editable")
     assert notes(words)["project-itself"].remedy.command == "compile"
-    assert not chooser(*words).target.files.rest.editable
+    assert not chooser(*words).target.files.rest.to_build
+
+
+def test_a_line_for_a_project_that_cannot_be_installed_gets_a_word():
+    words = folder({"README.md": "`pip install torch`\n`pip install -e .`"}, "--rest")
+    note = notes((*words, "--from", "clone/README.md"))["line-skipped"]
+    assert note.summary.startswith("clone/README.md line 2 was left out: clone has no setup.py")

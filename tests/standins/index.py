@@ -8,8 +8,10 @@ import base64
 import contextlib
 import functools
 import hashlib
+import io
 import json
 import re
+import tarfile
 import threading
 import time
 import zipfile
@@ -82,6 +84,16 @@ class Index:
         if variant:
             return make_wheel(self.folder / "whl" / variant, name, f"{version}+{variant}", **more)
         return make_wheel(self.folder / "pypi", name, version, **more)
+
+    def add_source(self, name, version, folder):
+        """Put the project in `folder` on the plain index, as an archive to build."""
+        stem, page = f"{name}-{version}", f"/pypi/simple/{name}/"
+        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+            archive.add(folder, stem)
+        self.pages[f"/{stem}.tar.gz"] = packed.getvalue()
+        listed = self.answer(page)
+        link = f'<a href="/{stem}.tar.gz">{stem}.tar.gz</a>'.encode()
+        self.pages[page] = link + (listed if isinstance(listed, bytes) else b"")
 
     def add_history(self, pythons=("3.8", "3.11")):
         """Every build in the shipped table, with its companions, for these Pythons."""

@@ -75,10 +75,13 @@ def candidates(
         yield from _repairs(fault, change, owners)
     if fault.library and not fault.callers:
         return  # the code itself opens it, and would do so beside any release
-    for name in fault.suspects:
-        yield from _moves(name, fault, owners, releases, pins, thorough)
     lack = fault.lack
-    is_understood = lack and (lack.name or lack.module) in releases.names_seen
+    # Beyond what the others allow, only a caller that has caught up with torch is worth a trial.
+    only_newer = thorough and lack and fault.provider in releases.tied_to_torch
+    for name in fault.suspects:
+        moves = _moves(name, fault, owners, releases, pins, thorough)
+        yield from (move for move in moves if move.newer or not only_newer)
+    is_understood = only_newer or (lack and (lack.name or lack.module) in releases.names_seen)
     for name in fault.bystanders if thorough and not is_understood else ():
         yield from _moves(name, fault, owners, releases, pins, thorough)
 

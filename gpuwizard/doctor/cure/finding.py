@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from packaging.specifiers import SpecifierSet
 
@@ -14,7 +14,7 @@ from gpuwizard.doctor.cure import wording
 from gpuwizard.doctor.cure.candidates import Move, candidates, meeting, putting_back
 from gpuwizard.doctor.cure.goal import Goal, is_ours
 from gpuwizard.doctor.cure.releases import Change, Releases, can_be_read_from_files
-from gpuwizard.doctor.cure.search import Search, Trial
+from gpuwizard.doctor.cure.search import Search, Trial, fail_alike
 from gpuwizard.doctor.cure.suspects import Fault, fault_of, first_line, is_same_failure
 from gpuwizard.doctor.cure.trials import Effects, Trials, scratch_bench
 from gpuwizard.install import carry_out
@@ -106,6 +106,13 @@ class Cured:
     smoke: SmokeReport | None = None
 
 
+class _Install(NamedTuple):
+    """What `install` would do about torch and its companions."""
+
+    chooser: Chooser
+    plan: Plan
+
+
 def find_cure(target: Target, goal: Goal, job: Job) -> Inquiry:
     """Try candidates until the goal is met. The environment is not changed."""
     carry_out.refuse_if_protected(target)
@@ -160,7 +167,8 @@ def install_cure(target: Target, inquiry: Inquiry, job: Job) -> Cured:
         job.step("Running the code again, in the real environment")
         with scratch_bench(job, inquiry.goal.folder) as bench:
             raised = bench.run(after.python, cure.code) if cure.code else None
-            failing = bench.failing_imports(after.python, cure.effects.working)
+            imports = [f"import {module}" for module in cure.effects.working]
+            failing = bench.failing(after.python, imports)
         if failure := raised or next(iter(failing.values()), None):
             raise Failure(wording.taken_back(failure))
 
@@ -181,37 +189,58 @@ class _Finder:
     trials: Trials
     search: Search
     job: Job
-    unplanned: list[Remedy] = field(default_factory=list)  # installs of torch that were refused
 
     def inquire(self) -> Inquiry:
-        goal, search, notes = self.goal, self.search, self.goal.notes
+        goal, notes = self.goal, self.goal.notes
+        told = self._fault(goal.raised) if goal.raised else None
+        if goal.is_project and not _remedies(goal, told):
+            return self._for_project(told)
         failing = self._failure()
         raised = failing.raised
         if goal.raised and not goal.whole and not (raised and is_same_failure(raised, goal.raised)):
             return Inquiry(goal, notes=(*notes, wording.not_reproduced(raised)))
         fault = self._fault(raised) if raised else None
-        remedies = _remedies(goal, fault)
-        if not (raised or remedies or _repairs(goal, self.releases) != Change()):
+        remedies, repairs = _remedies(goal, fault), _repairs(goal, self.releases)
+        if not (raised or remedies or repairs != Change()):
             return Inquiry(goal, notes=notes)
-        loaded = search.with_library_loaded(failing)
+        loaded = self.search.with_library_loaded(failing)
         if raised and not loaded.raised and not goal.whole:
             return Inquiry(goal, notes=(*notes, *wording.first_lines(loaded.code, failing.code)))
 
-        cure = None
-        for chooser, plan in self._torch_plans(fault, remedies):
-            if cure := self._cure(failing, chooser, plan):
-                break
-        mends = search.best.trial.mends if search.best else ()
-        cause = None
-        if fault and not (goal.whole or remedies):
-            cause = wording.cause(fault, self.releases.installed, mends)
+        if repairs.asked and not self.releases.resolved(repairs):
+            self.job.emit(wording.left_unmet(repairs))
+            repairs = replace(repairs, asked={})
+        cures = (self._cure(failing, repairs, each) for each in self._installs(remedies))
+        cure = next(filter(None, cures), None)
+        cure = cure or self._with_another_torch(failing, repairs, failing.code, remedies)
+        cause = None if goal.whole or remedies else self._cause(fault)
         if not cure:
             return Inquiry(goal, cause, notes=(*notes, self._why_not(fault)))
-        notes += (*cure.breaks, *wording.moved_pins(cure.packages, goal.pins))
-        notes += (*wording.first_lines(cure.code, goal.code), *goal.beyond_a_cure)
-        notes += tuple(each for each in goal.faults if each.remedy in self.unplanned)
-        notes += tuple(self._passed_over(cure.packages))
+        notes += (*self._remarks(cure), *wording.first_lines(cure.code, goal.code))
+        notes += tuple(goal.beyond_a_cure)
+        if not cure.chooser:  # an install of torch was refused, and the rest is cured all the same
+            refused = [each for each in remedies if not each.companions]
+            notes += tuple(each for each in goal.faults if each.remedy in refused)
         return Inquiry(goal, cause, cure, notes)
+
+    def _for_project(self, first_fault: Fault | None) -> Inquiry:
+        """Add its missing packages at once, and then mend as many of its imports as can be."""
+        goal = self.goal
+        start = self.releases.resolved(meeting(Change(), goal.missing)) if goal.missing else None
+        reached, left = self.search.run_in_turn(start or Change(), goal.code.splitlines())
+        cure = None
+        for failing in left:
+            alike = [each.code for each in left if fail_alike(each, failing)]
+            code = "\n".join([reached.trial.code, *alike])
+            cure = cure or self._with_another_torch(failing, reached.trial.change, code)
+        if not cure:
+            self.search.best = reached
+            cure = self._best_cure(None)
+        unmended = [each for each in left if not (cure and each.code in cure.code)]
+        notes = (*goal.notes, *map(wording.left_failing, unmended))
+        if cure:
+            return Inquiry(goal, self._cause(first_fault), cure, (*self._remarks(cure), *notes))
+        return Inquiry(goal, notes=(*notes, self._why_not(None)) if left else notes)
 
     def _failure(self) -> Trial:
         """Run the code as the trials will. Only the user's own call knew who lacks a keyword."""
@@ -224,66 +253,92 @@ class _Finder:
             raised = replace(raised, owner=told.owner, holder=told.holder)
         return Trial(Change(), code, raised)
 
-    def _torch_plans(
-        self, fault: Fault | None, remedies: list[Remedy]
-    ) -> Iterator[tuple[Chooser | None, Plan | None]]:
-        """Yield the installs to start from in turn. One that moves torch for a package is last."""
+    def _installs(self, remedies: list[Remedy]) -> list[_Install | None]:
+        """Return the doctor's installs to start from. One that takes torch along is last."""
         of_torch = [each for each in remedies if not each.companions]
         whole = self._planned(remedies)
-        if whole and (of_torch == remedies or not (whole[1] and whole[1].torch)):
-            yield whole
-        elif fewer := self._planned(of_torch):
-            yield fewer
-            if whole:
-                yield whole
-        else:  # the other faults can be cured all the same
-            self.unplanned = of_torch
-            yield None, None
-        if remedy := self._torch_with_the_name(fault):
-            yield from filter(None, [self._planned([*remedies, remedy])])
+        if of_torch == remedies or (whole and not whole.plan.torch):
+            return [whole]
+        fewer = self._planned(of_torch)
+        return [fewer, whole] if whole else [fewer]
 
-    def _planned(self, remedies: list[Remedy]) -> tuple[Chooser | None, Plan | None] | None:
+    def _planned(self, remedies: list[Remedy]) -> _Install | None:
         try:
-            return _planned(self.target, remedies) if remedies else (None, None)
+            return _planned(self.target, remedies) if remedies else None
         except Failure as failure:
             self.releases.refusals["the doctor's install"] = failure.problem.summary.rstrip(".")
             return None
 
-    def _cure(self, failing: Trial, chooser: Chooser | None, plan: Plan | None) -> Cure | None:
-        """Search from `plan`. One that cannot be tried joins the result untried."""
-        goal, releases, search = self.goal, self.releases, self.search
-        start, code = _repairs(goal, releases), failing.code
-        if start.asked and not releases.resolved(start):
-            self.job.emit(wording.left_unmet(start))
-            start = replace(start, asked={})
-        is_untried = bool(plan) and not (failing.raised and plan and self._can_try(plan))
-        if plan:
-            code = goal.code_beside([package.name for package in plan.packages])
-        if plan and not is_untried:
-            releases.base = plan
-        elif plan and failing.raised and (search.tried or self._is_torchs(failing.raised)):
+    def _cure(self, failing: Trial, repairs: Change, install: _Install | None) -> Cure | None:
+        """Search from `install`. One that cannot be tried joins the result untried."""
+        code, raised = failing.code, failing.raised
+        if install:
+            code = self.goal.code_beside([package.name for package in install.plan.packages])
+        if install and raised and self._can_try(install.plan):
+            self.releases.base = install.plan
+            self._search_from(repairs, code)
+            return self._best_cure(install.chooser)
+        if install and raised and (self.search.tried or self._is_torchs(raised)):
             code = ""  # only the new torch can mend it
+        if repairs == Change():
+            self.search.run(failing if code == failing.code else Trial(repairs, code))
+        else:
+            self._search_from(repairs, code)
+        if not (install and self.search.best):
+            return self._best_cure(None)
+        self.releases.base = install.plan
+        return self._best_cure(install.chooser, was_tried=False)
 
-        if start == Change() and (is_untried or not plan):
-            search.run(failing if code == failing.code else Trial(start, code))
-        elif (change := releases.resolved(start)) and self.trials.is_too_large(change):
-            search.run(Trial(change, code, ran=False))
-        elif change:
-            search.run(search.with_library_loaded(search.trial(change, code)))
-        best = search.best
-        if not best or not (plan or best.trial.change.size):
-            search.best = None
+    def _with_another_torch(
+        self, failing: Trial, start: Change, code: str, remedies: Sequence[Remedy] = ()
+    ) -> Cure | None:
+        """Return the cure by the nearest torch that brings what `failing` lacks, if any."""
+        remedy = self._torch_with_the_name(self._fault(failing.raised)) if failing.raised else None
+        install = self._planned([*remedies, remedy]) if remedy else None
+        if not install:
             return None
-        releases.base = plan or releases.base
-        resolved = _resolved(self.target, releases, best.trial.change, chooser, self.job)
-        tried = best.trial.ran and not is_untried
-        cure = Cure(resolved, "", best.trial.code or goal.code, tried, best.effects, chooser)
+        base, self.releases.base = self.releases.base, install.plan
+        self.search.best = None
+        if all(package.is_wheel for package in install.plan.packages):
+            self._search_from(replace(start, wheels={}), code)
+        else:
+            self.search.run(Trial(start, code, ran=False))
+        cure = self._best_cure(install.chooser)
+        self.releases.base = base
+        return cure
+
+    def _search_from(self, start: Change, code: str) -> None:
+        change = self.releases.resolved(start)
+        if change and self.trials.is_too_large(change):
+            self.search.run(Trial(change, code, ran=False))
+        elif change:
+            self.search.run(self.search.with_library_loaded(self.search.trial(change, code)))
+
+    def _best_cure(self, chooser: Chooser | None, was_tried: bool = True) -> Cure | None:
+        """Plan the search's best change. `chooser` has made the plan that it started from."""
+        best = self.search.best
+        if not best or not (chooser or best.trial.change.size):
+            self.search.best = None
+            return None
+        trial = best.trial
+        plan = _resolved(self.target, self.releases, trial.change, chooser, self.job)
+        was_tried = was_tried and trial.ran
+        cure = Cure(plan, "", trial.code or self.goal.code, was_tried, best.effects, chooser)
         if not cure.packages:
             return None
-        return replace(cure, summary=wording.mended(cure.packages, best if tried else None, code))
+        summary = wording.mended(cure.packages, best if was_tried else None, trial.code)
+        return replace(cure, summary=summary)
 
     def _fault(self, raised: Raised) -> Fault:
         return fault_of(raised, self.goal.code, self.releases.installed, self.goal.pins)
+
+    def _cause(self, fault: Fault | None) -> Problem | None:
+        mends = self.search.best.trial.mends if self.search.best else ()
+        return wording.cause(fault, self.releases.installed, mends) if fault else None
+
+    def _remarks(self, cure: Cure) -> tuple[Problem, ...]:
+        moved = wording.moved_pins(cure.packages, self.goal.pins)
+        return (*cure.breaks, *moved, *self._passed_over(cure.packages))
 
     def _is_torchs(self, raised: Raised) -> bool:
         fault = self._fault(raised)
@@ -299,16 +354,16 @@ class _Finder:
         wheels = {each.name: each for each in resolution.wheels} if resolution else {}
         return bool(wheels) and not self.trials.is_too_large(Change(wheels=wheels))
 
-    def _torch_with_the_name(self, fault: Fault | None) -> Remedy | None:
+    def _torch_with_the_name(self, fault: Fault) -> Remedy | None:
         """Return the step to the nearest release with the missing name, where that moves torch."""
-        releases, owners = self.releases, self.releases.installed
-        name = fault.provider if fault else None
-        if not (fault and fault.lack and name and name in owners.distributions):
+        releases, owners, name = self.releases, self.releases.installed, fault.provider
+        if not (fault.lack and name in owners.distributions and name in releases.tied_to_torch):
             return None
-        if name not in releases.tied_to_torch or not can_be_read_from_files(
-            fault.lack, name, owners
-        ):
+        if not can_be_read_from_files(fault.lack, name, owners):
             return None
+        # Naming the packages that limit torch lets them move along.
+        demands = self.target.snapshot.installed.requires_torch
+        along = tuple(other for other in demands if demands[other] and other != name)
         for newer in (True, False):
             wheels = releases.away_from(name, Version(owners.distributions[name].version), newer)
             place = releases.first_with(fault.lack, wheels)
@@ -316,8 +371,8 @@ class _Finder:
                 continue
             exact = f"=={wheels[place].version.release}"
             if name == "torch":
-                return Remedy(torch=Limit(SpecifierSet(exact)))
-            return Remedy(companions=(name + exact,))
+                return Remedy(torch=Limit(SpecifierSet(exact)), companions=along)
+            return Remedy(companions=(name + exact, *along))
         return None
 
     def _passed_over(self, changes: Sequence[PackageChange]) -> Iterator[Problem]:
@@ -386,7 +441,7 @@ def _explains(finding: Problem, fault: Fault) -> bool:
     return bool(about_the_gpu and not lack and "torch" in fault.suspects)
 
 
-def _planned(target: Target, remedies: Sequence[Remedy]) -> tuple[Chooser, Plan]:
+def _planned(target: Target, remedies: Sequence[Remedy]) -> _Install:
     """Return what `install` would do for these steps. Raises Failure where it would refuse."""
     request = replace(target.request, from_file=None)
     for remedy in reversed(remedies):
@@ -396,7 +451,7 @@ def _planned(target: Target, remedies: Sequence[Remedy]) -> tuple[Chooser, Plan]
     if choice.refusal:
         raise Failure(choice.refusal)
     assert choice.selected
-    return chooser, chooser.plan(choice.selected)
+    return _Install(chooser, chooser.plan(choice.selected))
 
 
 def _resolved(

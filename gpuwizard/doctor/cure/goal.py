@@ -15,9 +15,10 @@ from gpuwizard.judge import naming
 from gpuwizard.model.environment import Raised
 from gpuwizard.model.problem import BadInput, Problem
 from gpuwizard.model.request import Limit, Remedy, Request
+from gpuwizard.model.versions import Version
 from gpuwizard.probe.child import try_each
-from gpuwizard.project.imports import import_lines
-from gpuwizard.project.reading import read_project
+from gpuwizard.project.imports import import_lines, project_folder
+from gpuwizard.project.reading import names_on_index, read_project
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Goal:
     folder: Path | None = None  # where the code finds the user's own modules
     pins: Mapping[str, Limit] = field(default_factory=dict)  # what the user's project states
     notes: tuple[Problem, ...] = ()
+    is_project: bool = False  # each line of the code is worth mending without the others
+    missing: tuple[tuple[str, str], ...] = ()  # the project's absent packages, with specifiers
 
     @property
     def faults(self) -> list[Problem]:
@@ -90,16 +93,37 @@ def _library(finding: Problem) -> str | None:
 
 
 def _of_project(goal: Goal, path: Path, target: Target) -> Goal:
+    """Return the goal that its imports work, but for those of which no package is known."""
+    environment, owners = target.environment, Owners(target.environment)
+    known = names_on_index(project_folder(path), target.snapshot.machine)
+    pins, lines = _pins_in_force(path, target, known), import_lines(path)
+    modules = sorted({line.module for line in lines})
+    finding = [f"import importlib.util; assert importlib.util.find_spec({m!r})" for m in modules]
+    unknown, missing = [], []
+    for module, is_absent in zip(modules, try_each(environment.python, finding)):
+        name = provider_of(module, owners, known)
+        if is_absent and not name:
+            unknown.append(module)
+        elif is_absent and name and name not in owners.distributions:
+            missing.append((name, str(pins[name].spec) if name in pins else ""))
+    return replace(
+        goal,
+        code="\n".join(line.code for line in lines if line.module not in unknown),
+        raised=None if goal.raised and goal.raised.module in unknown else goal.raised,
+        pins=pins,
+        notes=tuple(map(undeclared, unknown)),
+        is_project=True,
+        missing=tuple(missing),
+    )
+
+
+def _pins_in_force(path: Path, target: Target, known: Collection[str]) -> dict[str, Limit]:
+    """Return the project's limits that are met, and those on `known` packages that are absent."""
     environment, pins = target.environment, {}
     with contextlib.suppress(BadInput):  # it may list no packages
         _, project = read_project(path, target.snapshot.machine, environment.kind == "conda")
-        pins = {each.name: Limit(each.releases, each.origin) for each in project.dependencies}
-    lines, owners = import_lines(path), Owners(environment)
-    unowned = sorted({each.module for each in lines if not provider_of(each.module, owners, pins)})
-    finding = [f"import importlib.util; assert importlib.util.find_spec({m!r})" for m in unowned]
-    outcomes = try_each(environment.python, finding)
-    unknown = [module for module, raised in zip(unowned, outcomes) if raised]
-    code = "\n".join(line.code for line in lines if line.module not in unknown)
-    if goal.raised and goal.raised.module in unknown:
-        goal = replace(goal, raised=None)
-    return replace(goal, code=code, pins=pins, notes=tuple(map(undeclared, unknown)))
+        for each in project.dependencies:
+            pin, found = Limit(each.releases, each.origin), environment.distributions.get(each.name)
+            if pin.admits(Version.parse(found.version)) if found else each.name in known:
+                pins[each.name] = pin
+    return pins

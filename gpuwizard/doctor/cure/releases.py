@@ -65,7 +65,7 @@ class Change:
         parts = [f"{wheel.name} {wheel.version}" for wheel in wheels[:4]]
         if wheels[4:]:
             parts.append(f"{len(wheels[4:])} more")
-        return ", ".join([*parts, *(f"no {name}" for name in self.remove)])
+        return ", ".join([*parts, *(f"no {name}" for name in self.remove)]) or "what is installed"
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,17 @@ import enum
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import Mapping, NamedTuple
+from typing import Mapping, NamedTuple, Sequence
 
 from gpuwizard.doctor.cure.candidates import Move, Repair, candidates
 from gpuwizard.doctor.cure.releases import Change, Releases
-from gpuwizard.doctor.cure.suspects import Fault, fault_of, frames_of, is_same_failure
+from gpuwizard.doctor.cure.suspects import (
+    Fault,
+    fault_of,
+    frames_of,
+    imported_modules,
+    is_same_failure,
+)
 from gpuwizard.doctor.cure.trials import Effects, Trials
 from gpuwizard.model.environment import Raised
 from gpuwizard.model.job import Job
@@ -24,6 +30,7 @@ from gpuwizard.model.versions import Version
 
 MOST_TRIALS = 60
 MOST_SECONDS = 600
+SECONDS_FOR_A_MODULE = 120  # of a project, so that one cannot take the time of all
 MOST_DETOURS = 3
 MOST_GAPS = 8  # trials between releases that fail in different ways
 
@@ -86,6 +93,7 @@ class Search:
         self._deadline = time.monotonic() + MOST_SECONDS
         self._leads: list[_Lead] = []
         self._first_failure: Raised | None = None
+        self._working: list[str] = []  # a project's lines
 
     def run(self, start: Trial) -> None:
         """Leave the cheapest success that begins with `start` in `best`."""
@@ -102,12 +110,53 @@ class Search:
         except _LimitReached:
             self.stopped_early = True
 
+    def run_in_turn(self, start: Change, lines: Sequence[str]) -> tuple[Success, list[Trial]]:
+        """Mend a project's failing lines, one module's at a time.
+
+        Returns the whole change, with the lines that then work as its code, and what still fails.
+        """
+        deadline = self._deadline
+        left: list[Trial] = []
+        reached = self._harmless_start(start, lines)
+        failing = self._failing_after(reached.trial.change, lines)
+        for module in dict.fromkeys(map(_top_module, failing)):
+            code = "\n".join(line for line in failing if _top_module(line) == module)
+            if not code:
+                continue  # the cure of an earlier one has mended it
+            first = replace(self.trial(reached.trial.change, code), mends=reached.trial.mends)
+            self.best = None
+            self._deadline = min(deadline, time.monotonic() + SECONDS_FOR_A_MODULE)
+            if first.raised and not any(fail_alike(first, each) for each in left):
+                self.run(first)
+            if self.best and not self.best.effects.broken:
+                reached = self.best
+                failing = self._failing_after(reached.trial.change, lines)
+            elif first.raised:
+                left.append(first)
+        self._deadline = deadline
+        return reached._replace(trial=replace(reached.trial, code="\n".join(self._working))), left
+
+    def _harmless_start(self, start: Change, lines: Sequence[str]) -> Success:
+        """Return `start` as a success or, if it breaks something, no change at all."""
+        if start.size and not self._trials.is_too_large(start):
+            self._job.step(f"Trying {start}")
+            self._failing_after(Change(), lines)
+            effects = self._trials.effects(start, True, self._working)
+            if not effects.broken:
+                return Success(Trial(start, ""), effects, False)
+        return Success(Trial(Change(), ""), Effects(), False)
+
+    def _failing_after(self, change: Change, lines: Sequence[str]) -> list[str]:
+        """Return the lines that fail. From now on, the others have to go on working."""
+        failing = self._trials.failing(change, lines)
+        self._working = [line for line in lines if line not in failing]
+        return list(failing)
+
     def trial(self, change: Change, code: str) -> Trial:
         """Run `code` after `change`, unless that has been done."""
         for done in self.tried:
             if done.change.wheels == change.wheels and done.code == code:
                 return replace(done, change=change)
-        self._check_limits()
         self._job.step(f"Trial {len(self.tried) + 1}: {change}")
         self.tried.append(Trial(change, code, self._trials.run(change, code)))
         return self.tried[-1]
@@ -161,6 +210,7 @@ class Search:
                 return
 
     def _repair(self, repair: Repair, failing: Trial, fault: Fault) -> Trial | None:
+        self._check_limits()
         change = self._releases.resolved(repair.change)
         if not change or change.size > self._most or change.wheels == failing.change.wheels:
             return None
@@ -277,7 +327,8 @@ class Search:
         wheels = trial.change.wheels
         pinned = [name for name in wheels if name in self._pins]
         moves_pins = not all(self._pins[name].admits(wheels[name].version) for name in pinned)
-        effects = self._trials.effects(trial.change, can_run=trial.ran and bool(trial.change.size))
+        can_run = trial.ran and bool(trial.change.size)
+        effects = self._trials.effects(trial.change, can_run, self._working)
         success = Success(trial, effects, moves_pins)
         if not self.best or success.cost < self.best.cost:
             self.best = success
@@ -286,6 +337,14 @@ class Search:
             wider = self.trial(trial.change, "\n".join([trial.code, *lines]))
             if wider.raised:
                 self._leads.append(_Lead(replace(wider, mends=trial.mends), detours + 1))
+
+
+def _top_module(line: str) -> str:
+    return imported_modules(line)[0].partition(".")[0]
+
+
+def fail_alike(one: Trial, other: Trial) -> bool:
+    return bool(one.raised and other.raised and is_same_failure(one.raised, other.raised))
 
 
 def _gap_between_failures(done: Mapping[int, Trial | None]) -> tuple[int, int] | None:

@@ -199,7 +199,7 @@ def fault_of(raised: Raised, code: str, owners: Owners, stated: Collection[str] 
         name = canonicalize_name(word)
         named.append(name if name in known else owners.of(word))
     is_programs_own = not callers and (raised.kind in _PROGRAMS_OWN or (lack and lack.module))
-    imported = map(owners.of, () if is_programs_own else _imported_modules(code))
+    imported = map(owners.of, () if is_programs_own else imported_modules(code))
     suspects = _distinct([provider, *named, *callers[:MOST_CALLERS], *callers[-1:], *imported])
 
     source = " ".join(read(Path(frame.file)) for frame in frames[-3:])
@@ -246,7 +246,7 @@ def first_line(raised: Raised) -> str:
     return re.sub(r" \(\S*[/\\].*\)$", "", line)[:300]
 
 
-def _imported_modules(code: str) -> list[str]:
+def imported_modules(code: str) -> list[str]:
     return re.findall(r"(?m)(?:^|;)\s*(?:from|import)\s+([\w.]+)", code)
 
 

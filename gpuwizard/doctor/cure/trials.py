@@ -55,10 +55,10 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             return try_code(python, code, folder=Path(folder), env=self._variables, job=self.job)
 
-    def failing_imports(self, python: Path, modules: Sequence[str]) -> dict[str, Raised]:
-        lines = [f"import {module}" for module in modules]
+    def failing(self, python: Path, lines: Sequence[str]) -> dict[str, Raised]:
+        """Run the lines in turn, in one process, and return those that fail."""
         outcomes = try_each(python, lines, self.job, self._variables)
-        return {module: raised for module, raised in zip(modules, outcomes) if raised}
+        return {line: raised for line, raised in zip(lines, outcomes) if raised}
 
     @property
     def _variables(self) -> process.Variables:
@@ -125,8 +125,15 @@ class Trials:
         """Return how `code` fails after `change`, if it does."""
         return self._bench.run(self._python_for(change), code)
 
-    def effects(self, change: Change, can_run: bool) -> Effects:
-        """Ask the metadata, the judge and a trial's imports what worked and would no longer."""
+    def failing(self, change: Change, lines: Sequence[str]) -> dict[str, Raised]:
+        """Return the lines that fail after `change`."""
+        return self._bench.failing(self._python_for(change), lines)
+
+    def effects(self, change: Change, can_run: bool, kept: Sequence[str]) -> Effects:
+        """Ask the metadata, the judge and a trial's imports what worked and would no longer.
+
+        `kept` are lines of the user's project that have to go on working.
+        """
         broken = {}
         for each in self._releases.leaves_unmet(change):
             broken[each.dependent.name] = f"it requires {each.requirement}"
@@ -145,12 +152,15 @@ class Trials:
             if name in installed.distributions:
                 both = set(installed.record(name).top_modules) & after.record(name).modules
                 modules.update(dict.fromkeys(sorted(both), name))
-        failing = self._bench.failing_imports(self._python_for(change), list(modules))
-        failed_before = self._bench.failing_imports(installed.environment.python, list(failing))
-        for module in sorted(failing.keys() - failed_before.keys()):
-            lines.append(f"import {module}")
-            broken[modules[module]] = f"`import {module}` fails: {first_line(failing[module])}"
-        working = tuple(module for module in modules if module not in failing)
+        imports = {f"import {module}": name for module, name in modules.items()}
+        failing = self.failing(change, [*kept, *imports])
+        others = [line for line in failing if line not in kept]
+        failed_before = self._bench.failing(installed.environment.python, others)
+        for line in sorted(failing.keys() - failed_before.keys()):
+            lines.append(line)
+            why = f"`{line}` fails: {first_line(failing[line])}"
+            broken[imports.get(line, "the project")] = why
+        working = tuple(module for module in modules if f"import {module}" not in failing)
         dependents = tuple(module for module in working if modules[module] not in change.wheels)
         return Effects(working, dependents, broken, tuple(lines), len(affected[MOST_IMPORTS:]))
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Mapping, Sequence
+from typing import Collection, Iterable, Mapping, Sequence
 
 from gpuwizard.doctor.cure.releases import Change
 from gpuwizard.doctor.cure.search import Mend, Success, Trial
 from gpuwizard.doctor.cure.suspects import Fault, Owners, first_line, is_only_imports
 from gpuwizard.doctor.cure.trials import Effects
+from gpuwizard.judge.naming import is_nvidia_package
 from gpuwizard.model.environment import Raised
 from gpuwizard.model.plan import PackageChange
 from gpuwizard.model.problem import Problem
@@ -59,9 +60,7 @@ def cause(fault: Fault, owners: Owners, mends: Sequence[Mend] = ()) -> Problem:
 
 def mended(packages: Sequence[PackageChange], success: Success | None, code: str) -> str:
     """Say what the cure is, and how we know."""
-    chosen = success.trial.change.asked if success else ()
-    ordered = sorted(packages, key=lambda each: (each.name != "torch", each.name not in chosen))
-    changes = [_change(each) for each in ordered]
+    changes = _changes(packages, success.trial.change.asked if success else ())
     others = f", with {_some(changes[1:])}," if changes[1:] else ""
     subject = changes[0].replace("putting", "Putting").replace("taking", "Taking")
     if not success or not success.trial.ran:
@@ -130,6 +129,13 @@ def no_cure(trials: Iterable[Trial], refusals: Mapping[str, str], stopped_early:
     return Problem("no-cure", summary, fix, evidence=_cut(lines))
 
 
+def left_failing(trial: Trial) -> Problem:
+    assert trial.raised
+    summary = f"No cure was found for `{trial.code.splitlines()[0][:100]}`."
+    fix = "The project's files without this import are not affected."
+    return Problem("no-cure", summary, fix, evidence=(first_line(trial.raised),))
+
+
 def typing_mistake(lack: Raised, provider: str, failed: Problem) -> Problem:
     summary = (
         f"None of the releases of {provider} that were read or tried has {_lacking(lack)}, "
@@ -178,7 +184,7 @@ def taken_back(raised: Raised) -> Problem:
 
 
 def installed(packages: Sequence[PackageChange], code: str) -> str:
-    done = f"Done: {_some([_change(each) for each in packages])}."
+    done = f"Done: {_some(_changes(packages))}."
     if not code:
         return done
     return f"{done} {'The import works' if is_only_imports(code) else 'The code runs'} now."
@@ -188,6 +194,16 @@ def repairs(change: Change) -> str:
     parts = [f"put the files of {name} back" for name in change.reinstall]
     parts += [f"remove {name}" for name in change.remove]
     return ", ".join([*parts, *(f"install {line}" for line in change.asked.values())])
+
+
+def _changes(packages: Sequence[PackageChange], chosen: Collection[str] = ()) -> list[str]:
+    """Name torch first, then what the search chose, and NVIDIA's libraries last."""
+
+    def rank(package: PackageChange) -> tuple[bool, ...]:
+        name = package.name
+        return name != "torch", name not in chosen, not package.version, is_nvidia_package(name)
+
+    return [_change(each) for each in sorted(packages, key=rank)]
 
 
 def _change(package: PackageChange) -> str:

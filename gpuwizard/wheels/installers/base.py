@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import tempfile
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Sequence
 
 from gpuwizard.backend.failures import explain_output
+from gpuwizard.judge.known_packages import names_an_extension
 from gpuwizard.judge.tags import markers
 from gpuwizard.model.build import Settings
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import Plan
-from gpuwizard.model.problem import Failure
+from gpuwizard.model.problem import Failure, redact
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot import Machine
 from gpuwizard.model.versions import Version, exactly
@@ -87,9 +90,9 @@ class WheelInstaller(ABC):
     def plain_command(self, plan: Plan, destination: Environment) -> Call:
         installed = {name: found.version for name, found in destination.distributions.items()}
         same = [p.name for p in plan.packages if installed.get(p.name) == p.version]
-        wheels = [package for package in plan.packages if package.source != str(plan.editable)]
+        wheels = [package for package in plan.packages if not plan.has_built(package)]
         pins = [requirement_for(package, self.settings()) for package in wheels]
-        pins += ["-e", str(plan.editable.absolute())] if plan.editable else []
+        pins += [word for code in plan.to_build for word in code.words]
         for name in filter(installed.__contains__, plan.reinstall):
             same.append(name)
             pins.append(exactly(name, installed[name]))
@@ -113,7 +116,32 @@ class WheelInstaller(ABC):
     def install_under(self, prefix: Path, words: Sequence[str], plan: Plan, job: Job) -> None:
         """Build one package, and put it alone under `prefix`, outside the environment."""
         call = self._call("install", "--prefix", str(prefix), "--no-deps", *self._APART, *words)
-        (call + self._options(plan) + Call((), {"PIP_USER": "0"})).run(self.name, job, NO_LOGIN)
+        call += self._options(plan) + Call((), {"PIP_USER": "0"})
+        try:
+            call.run(self.name, job, NO_LOGIN)
+        except Failure as failure:
+            failure.problem = replace(failure.problem, file=redact(words[-1]))
+            # What imports torch to be built may compile for long, so that waits for --fix.
+            sees_torch = plan.request.fix and not plan.torch and not names_an_extension(words[-1])
+            code = failure.problem.code
+            may_help = code == "install-failed" or (code == "extension-build" and sees_torch)
+            if not (may_help and self._built_the_old_way(call, job)):
+                raise
+
+    def _built_the_old_way(self, call: Call, job: Job) -> bool:
+        """Build beside the installed packages, and with the tools that an old setup.py counts on.
+
+        It may import pkg_resources, NumPy or Cython without declaring them.
+        """
+        job.step("Building it again, with the setuptools of its time")
+        is_recent = self.environment.python_version >= (3, 12)
+        tools = ["setuptools<71" if is_recent else "setuptools<66", "wheel<0.39", "cython<3"]
+        tools += [] if "numpy" in self.environment.distributions else ["numpy"]
+        with tempfile.TemporaryDirectory(prefix="gpuwizard-") as folder, suppress(Failure):
+            self.install_into(Path(folder), tools, job)
+            call += Call(("--no-build-isolation",), {"PYTHONPATH": folder})
+            return call.run(self.name, job, NO_LOGIN).ok
+        return False
 
     def uninstall(self, names: Sequence[str], job: Job, pass_fds: Sequence[int]) -> None:
         self.change(self._call("uninstall", *names), job, pass_fds, answers="y\n" * len(names))

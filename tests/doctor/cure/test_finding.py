@@ -6,6 +6,7 @@ import pytest
 
 from tests.doctor.cure.clinic import Clinic, hub_that_dropped_a_name
 from tests.doctor.test_examine import COMPUTES
+from tests.project.test_imports import write
 from tests.standins.channel import distribution
 from tests.standins.conda import channel, conda_env, tool  # noqa: F401
 
@@ -138,6 +139,49 @@ def test_a_projects_pin_moves_last_and_with_a_word(clinic, tmp_path):
     assert not list(tmp_path.rglob("ran"))
     left = clinic.doctor("--from", project)
     assert left.returncode == 1 and "has nowhere" in left.stdout and "✓" not in left.stdout
+
+
+def test_a_project_gets_every_cure_there_is_and_the_rest_is_named(clinic, tmp_path):
+    hub_that_dropped_a_name(clinic)
+    clinic.publish("hopeless", {"1.0": "raise OSError('no libmpi')"})
+    clinic.install("hopeless==1.0")
+    for name in ("tqdm", "extra", "namesake", "stranger"):
+        clinic.publish(name, {"1.0": ""})
+    files = {
+        "train.py": "import hopeless, painter, speedy, tqdm, extra, namesake, stranger",
+        "requirements.txt": "painter\nhopeless",
+        "README.md": "For the demo: `pip install extra`",
+        "environment.yml": "dependencies: [namesake]",
+    }
+    write(tmp_path / "project", files)
+    found = clinic.fix(None, "--from", tmp_path / "project", "--yes")
+    assert found["changes"] == {"hub": "1.2.1", "tqdm": "1.0", "extra": "1.0"}, found["said"]
+    assert "No cure was found for `import hopeless`" in found["said"] and found["status"] == 1
+    assert "has namesake" in found["said"] and "has stranger" in found["said"]
+    clinic.venv.run("-c", "import painter, speedy, tqdm, extra")
+
+
+def test_a_cure_for_one_import_of_a_project_does_not_break_another(clinic, tmp_path):
+    clinic.publish("hub", {"1.0": "old = 1", "2.0": "new = 1"})
+    clinic.publish("painter", {"1.0": "from hub import old"}, ["hub"])
+    clinic.install("hub==2.0", "painter==1.0")
+    write(tmp_path / "project", {"train.py": "import painter\nfrom hub import new"})
+    found = clinic.fix(None, "--from", tmp_path / "project", "--yes")
+    assert not found["changes"] and "No cure was found for `import painter`" in found["said"]
+
+
+def test_for_a_project_torch_moves_and_takes_along_what_that_would_break(clinic, tmp_path):
+    for release, files in {"2.5.1": {"torch/_six.py": ""}, "2.6.0": {}}.items():
+        clinic.wheels[release] = clinic.index.add_torch(release, "cpu", files=files)
+    clinic.publish("numpy", {"2.0": ""})
+    clinic.publish("tqdm", {"1.0": ""})
+    clinic.publish("modern", {"1.0": ""}, ["torch"])
+    clinic.publish("modern", {"2.0": ""}, ["torch>=2.6"])
+    clinic.publish("ancient", {"1.0": "import torch._six"}, ["torch"])
+    clinic.install("2.6.0", "numpy==2.0", "modern==2.0", "ancient==1.0")
+    write(tmp_path / "project", {"train.py": "import modern, ancient, tqdm"})
+    found = clinic.fix(None, "--from", tmp_path / "project")
+    assert found["changes"] == {"torch": "2.5.1+cpu", "modern": "1.0", "tqdm": "1.0"}, found["said"]
 
 
 def test_for_a_paste_it_says_what_to_run_there(cli):

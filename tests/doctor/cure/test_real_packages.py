@@ -10,6 +10,10 @@ from tests.conftest import OUTSIDE
 @pytest.fixture(autouse=True)
 def real_index(monkeypatch, index):
     """It comes after the stand-in, which stays PyTorch's index."""
+    use_real_index(monkeypatch)
+
+
+def use_real_index(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)
     for name, value in OUTSIDE.items():
