@@ -28,7 +28,7 @@ from gpuwizard.conda.transaction import (
 )
 from gpuwizard.judge import facts
 from gpuwizard.judge.naming import DEFAULT_CHANNEL, conda_name, python_name
-from gpuwizard.judge.requires import breaks
+from gpuwizard.judge.requires import breakage, breaks
 from gpuwizard.model.build import Build, Package
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
@@ -107,7 +107,7 @@ class CondaBackend:
             changes.append(PackageChange(ours, new.version if new else None, was=was))
         changed = {change.name: change.version for change in changes if change.name in theirs}
         pips = (found for found in theirs.values() if found.installer != "conda")
-        notes = [each.warning for each in breaks(pips, changed, self.environment.markers)]
+        notes = list(map(breakage, breaks(pips, changed, self.environment.markers)))
         if plan.afterwards:
             summary = f"Not checked: what pip then changes for {', '.join(plan.afterwards)}."
             notes.append(Problem("not-checked", summary, severity="note"))

@@ -19,8 +19,7 @@ from gpuwizard.diagnosis.transcript import Part
 from gpuwizard.judge import facts
 from gpuwizard.judge.known_packages import module_of
 from gpuwizard.model.build import COMPANIONS
-from gpuwizard.model.environment import Raised
-from gpuwizard.model.snapshot import UnmetRequirement
+from gpuwizard.model.environment import Raised, Unmet
 
 _PASSES_ON = re.compile(
     r"ChildFailedError|ProcessExited|CalledProcessError|Engine\w* \w* ?\w* ?failed"
@@ -245,12 +244,13 @@ class LastError:
         def is_involved(name: str) -> bool:
             return bool({name, canonicalize_name(module_of(name))} & involved)
 
-        def is_the_cause(each: UnmetRequirement) -> bool:
-            is_quoted = re.search(rf"(?i)(?<![\w-]){re.escape(each.name)}\b", self.part.headline)
-            is_loaded = is_involved(each.name) and bool(is_about_loading or each.found)
-            return is_loaded or (bool(is_quoted) and is_involved(each.dependent))
+        def is_the_cause(each: Unmet) -> bool:
+            name = each.needs.name
+            is_quoted = re.search(rf"(?i)(?<![\w-]){re.escape(name)}\b", self.part.headline)
+            is_loaded = is_involved(name) and bool(is_about_loading or each.found)
+            return is_loaded or (bool(is_quoted) and is_involved(each.dependent.name))
 
-        unmet = sorted(evidence.requirements or (), key=lambda each: each.dependent != "torch")
+        unmet = sorted(evidence.requirements or (), key=lambda each: each.dependent.name != "torch")
         cause = next(filter(is_the_cause, unmet), None) if self.number is not None else None
         if cause:
             said = self._said()
@@ -280,13 +280,13 @@ def failing_import(raised: Raised) -> str | None:
     return None
 
 
-def _unmet(unmet: UnmetRequirement) -> Clue:
+def _unmet(unmet: Unmet) -> Clue:
     return fact(
-        subject=unmet.dependent,
-        dependent=unmet.dependent,
+        subject=unmet.dependent.name,
+        dependent=unmet.dependent.name,
         requirement=unmet.requirement,
         quoted_requirement=shlex.quote(unmet.requirement).replace("'", '"'),
-        found=f"{unmet.found} is installed" if unmet.found else "it is missing",
+        found=unmet.instead,
     )
 
 

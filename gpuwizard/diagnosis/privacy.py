@@ -211,11 +211,8 @@ def report(snapshot: Snapshot, findings: Sequence[Problem]) -> str:
     error = transcript.shortened(error)[0]
     # A finding may name a package of the traceback, and that may be somebody's own project.
     packages = {*re.findall(_MODULE, error), *snapshot.evidence.stale}
-    packages.update(
-        name
-        for each in snapshot.evidence.requirements or ()
-        for name in (each.dependent, each.name)
-    )
+    for unmet in snapshot.evidence.requirements or ():
+        packages |= {unmet.dependent.name, unmet.needs.name}
     known = names_in(snapshot)
     private = [name for name in packages if recognised(name, known) != name]
 

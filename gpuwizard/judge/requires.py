@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Container, Iterable, Iterator, Mapping
 
@@ -11,43 +10,31 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpuwizard.model.environment import Distribution
+from gpuwizard.model.environment import Distribution, Unmet
 from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import admits
 from gpuwizard.model.versions import Version
 
 
-@dataclass(frozen=True)
-class Break:
-    """`dependent` stays installed and `needs` something, of which it would get `gets`."""
-
-    dependent: Distribution
-    needs: Requirement
-    gets: str
-
-    @property
-    def requirement(self) -> str:
-        return f"{self.needs.name}{self.needs.specifier}"
-
-    @property
-    def warning(self) -> Problem:
-        name, broken = self.needs.name, self.dependent
-        summary = (
-            f"This breaks {broken.name} {broken.version}, which needs {self.requirement}: "
-            f"the install brings {name} {self.gets}."
-        )
-        fix = f"Update {broken.name} afterwards, or leave it as it is by adding --new-env PATH."
-        return Problem(
-            "breaks-package", summary, fix, "warning", package=broken.name, options=("--new-env",)
-        )
+def breakage(unmet: Unmet) -> Problem:
+    """Return the warning that an install would leave this requirement unmet."""
+    broken = unmet.dependent
+    summary = (
+        f"This breaks {broken.name} {broken.version}, which needs {unmet.requirement}: "
+        f"the install brings {unmet.needs.name} {unmet.found}."
+    )
+    fix = f"Update {broken.name} afterwards, or leave it as it is by adding --new-env PATH."
+    return Problem(
+        "breaks-package", summary, fix, "warning", package=broken.name, options=("--new-env",)
+    )
 
 
 def breaks(
     installed: Iterable[Distribution], changed: Mapping[str, str | None], markers: Mapping[str, str]
-) -> list[Break]:
+) -> list[Unmet]:
     """`changed` has the new version of each package that changes, and None for one that goes."""
     return [
-        Break(dependent, needs, version)
+        Unmet(dependent, needs, version)
         for dependent in installed
         if dependent.name not in changed
         for needs in applying(dependent.requires, markers, among=changed)

@@ -8,9 +8,12 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 from gpuwizard.model.versions import Version
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 CRASH = "Crash"  # the kind of a process that died without an exception
 TIMEOUT = "Timeout"
@@ -110,6 +113,27 @@ class Distribution:
     path: Path  # its .dist-info or .egg-info
     installer: str = ""  # pip, uv, conda, …
     requires: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unmet:
+    """`dependent` needs a package that is missing or in another release, now or after a change."""
+
+    dependent: Distribution
+    needs: Requirement  # under its canonical name
+    found: str | None  # the version that it gets
+
+    @property
+    def requirement(self) -> str:
+        """The requirement without its markers and extras, as an installer takes it."""
+        return f"{self.needs.name}{self.needs.specifier}"
+
+    @property
+    def instead(self) -> str:
+        return f"{self.found} is installed" if self.found else "it is missing"
+
+    def __str__(self) -> str:
+        return f"{self.dependent.name} needs {self.requirement}, and {self.instead}."
 
 
 @dataclass(frozen=True)

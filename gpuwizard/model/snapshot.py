@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Iterable, Mapping
 
+from gpuwizard.model.environment import Unmet
 from gpuwizard.model.judgement import Judgement
 from gpuwizard.model.versions import Version
 
@@ -94,22 +95,6 @@ class LastResult:
 
 
 @dataclass(frozen=True)
-class UnmetRequirement:
-    dependent: str
-    name: str
-    specifier: str
-    found: str | None  # the installed version
-
-    @property
-    def requirement(self) -> str:
-        return self.name + self.specifier
-
-    def __str__(self) -> str:
-        found = f"{self.found} is installed" if self.found else "it is missing"
-        return f"{self.dependent} needs {self.requirement}, and {found}."
-
-
-@dataclass(frozen=True)
 class Evidence:
     """Its paths are the real ones, for the user's own screen. Only a report masks them."""
 
@@ -127,7 +112,7 @@ class Evidence:
     cuda_started: bool | None = None  # in the kernel
     busy_cards: tuple[int, ...] | None = None  # by torch's numbers: too full for a first tensor
     memory_holders: tuple[str, ...] | None = None  # what holds the cards' memory, in sentences
-    requirements: tuple[UnmetRequirement, ...] | None = None  # other than of NVIDIA's packages
+    requirements: tuple[Unmet, ...] | None = None  # other than of NVIDIA's packages; never stored
     other_torches: Mapping[str, str] = field(default_factory=dict)  # Python or kernel: its version
     has_compiler: bool | None = None
     has_python_headers: bool | None = None
@@ -150,7 +135,8 @@ class Snapshot:
             pairs = [("capability" if key == "gfx" else key, value) for key, value in pairs]
             return {k: v for k, v in pairs if v is not None and (v != {} or k == "packages")}
 
-        plain = asdict(self.with_gpu_packages(None), dict_factory=known)
+        stored = replace(self, evidence=replace(self.evidence, requirements=None))
+        plain = asdict(stored.with_gpu_packages(None), dict_factory=known)
         if (judged := self.installed.gpu_packages) is not None:
             plain["installed"]["gpu_packages"] = [package.to_json() for package in judged]
         # These come first, so that a hand-in line that was cut short still says whose it is.

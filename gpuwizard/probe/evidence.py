@@ -14,15 +14,15 @@ from gpuwizard.diagnosis.privacy import without_secrets
 from gpuwizard.judge import facts
 from gpuwizard.judge.cards import DEVICES, visible_cards
 from gpuwizard.model.build import COMPANIONS
-from gpuwizard.model.environment import Distribution, Environment, Kernel
+from gpuwizard.model.environment import Distribution, Environment, Kernel, Unmet
 from gpuwizard.model.problem import Failure
-from gpuwizard.model.snapshot import Evidence, Snapshot, UnmetRequirement
+from gpuwizard.model.snapshot import Evidence, Snapshot
 from gpuwizard.model.versions import Version
 from gpuwizard.probe import nvidia
 from gpuwizard.probe.child import SCRIPTS, run_script
 from gpuwizard.probe.nvidia import STUCK_AFTER
 from gpuwizard.probe.python.environment import torch_in, torches_elsewhere
-from gpuwizard.probe.python.installed import Unmet, requirements_of, unmet_requirements
+from gpuwizard.probe.python.installed import requirements_of, unmet_requirements
 from gpuwizard.probe.python.kernel import with_changes
 from gpuwizard.probe.python.records import recorded_files
 from gpuwizard.system import process
@@ -58,7 +58,7 @@ def gather_evidence(
         with_changes(evidence, kernel) if kernel else evidence,
         nvcc=Version.parse(nvcc.result()),
         unmet={each.needs.name: str(each.needs.specifier) for each in libraries},
-        requirements=tuple(_plain(each) for each in unmet.result() if each not in libraries),
+        requirements=tuple(each for each in unmet.result() if each not in libraries),
         damaged=damaged.result(),
         other_torches=others.result(),
         has_compiler=_has_compiler() if snapshot.machine.os == "linux" else None,
@@ -74,11 +74,6 @@ def gather_evidence(
 
 def _is_torchs_library(unmet: Unmet) -> bool:
     return unmet.dependent.name == "torch" and unmet.needs.name.startswith("nvidia")
-
-
-def _plain(unmet: Unmet) -> UnmetRequirement:
-    needs = unmet.needs
-    return UnmetRequirement(unmet.dependent.name, needs.name, str(needs.specifier), unmet.found)
 
 
 def _has_compiler() -> bool:

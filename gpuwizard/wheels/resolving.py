@@ -17,9 +17,9 @@ from gpuwizard.backend.inventory import Layout
 from gpuwizard.backend.protocol import not_checked
 from gpuwizard.backend.transaction import check_possible
 from gpuwizard.judge import tags
-from gpuwizard.judge.requires import Break, applying, breaks, exclude_each_other
+from gpuwizard.judge.requires import applying, breakage, breaks, exclude_each_other
 from gpuwizard.model.build import Package, Settings
-from gpuwizard.model.environment import Distribution, Environment
+from gpuwizard.model.environment import Distribution, Environment, Unmet
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import PackageChange, Plan, Resolution
 from gpuwizard.model.problem import Failure, Problem
@@ -188,7 +188,7 @@ class _Inquiry:
         if not (plain or self.elsewhere):
             wheels += self._repairs(plan, wheels)
             spare = self._spare(plan, wheels)
-        notes = [*unchecked, *(each.warning for each in self._breaks(wheels, spare))]
+        notes = [*unchecked, *map(breakage, self._breaks(wheels, spare))]
         if plain:
             notes.append(not_staged(plain, self.destination))
         else:
@@ -275,7 +275,7 @@ class _Inquiry:
         staying = there.keys() - self._own.keys() - {each.needs.name for each in unmet}
         return [wheel for wheel in wheels if wheel.name not in staying]
 
-    def _breaks(self, wheels: Sequence[IncomingWheel], going: Iterable[str] = ()) -> list[Break]:
+    def _breaks(self, wheels: Sequence[IncomingWheel], going: Iterable[str] = ()) -> list[Unmet]:
         changed: dict[str, str | None] = {wheel.name: wheel.package.version for wheel in wheels}
         changed.update(dict.fromkeys(going))
         return breaks(self.installed.values(), changed, self.destination.markers)
@@ -299,7 +299,7 @@ class _Inquiry:
             if len(self._breaks(others)) < len(broken):
                 plan, wheels = gentler, others
 
-    def _may_yield(self, plan: Plan, broken: Break) -> bool:
+    def _may_yield(self, plan: Plan, broken: Unmet) -> bool:
         """False where the plan itself rules out what the installed package needs."""
         needs = broken.needs
         own = (line for wheel in self._own.values() for line in wheel.distribution().requires)

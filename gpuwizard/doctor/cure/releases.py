@@ -21,13 +21,12 @@ from gpuwizard.install.carry_out import plan_set
 from gpuwizard.judge import tags
 from gpuwizard.judge.requires import applying, name_in
 from gpuwizard.model.build import Package
-from gpuwizard.model.environment import Raised
+from gpuwizard.model.environment import Raised, Unmet
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import Plan, Rules
 from gpuwizard.model.problem import Failure
 from gpuwizard.model.versions import Version, exactly
 from gpuwizard.probe.host import read
-from gpuwizard.probe.python.installed import Unmet
 from gpuwizard.system import threads
 from gpuwizard.system.addresses import without_credentials
 from gpuwizard.wheels.backend import WheelBackend

@@ -14,9 +14,9 @@ from typing import Collection, Iterable, Iterator
 from packaging.utils import canonicalize_name
 
 from gpuwizard.judge.requires import name_in
-from gpuwizard.model.environment import Distribution, Environment, Frame, Raised
+from gpuwizard.model.environment import Distribution, Environment, Frame, Raised, Unmet
 from gpuwizard.probe.host import read
-from gpuwizard.probe.python.installed import Unmet, requirements_of, unmet_requirements
+from gpuwizard.probe.python.installed import requirements_of, unmet_requirements
 from gpuwizard.probe.python.records import record_hash
 from gpuwizard.project import conda_file
 

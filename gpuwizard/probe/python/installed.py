@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
@@ -14,7 +14,7 @@ from gpuwizard.judge import facts
 from gpuwizard.judge.naming import conda_name, variant_in
 from gpuwizard.judge.requires import applying
 from gpuwizard.model.build import COMPANIONS, UNKNOWN, Build, cuda_of, variant_of
-from gpuwizard.model.environment import Distribution, Environment, Kernel
+from gpuwizard.model.environment import Distribution, Environment, Kernel, Unmet
 from gpuwizard.model.request import admits
 from gpuwizard.model.snapshot import Installed
 from gpuwizard.model.versions import Version
@@ -120,20 +120,6 @@ def _companion_variant(companion: Distribution, environment: Environment) -> str
     version_py = read(companion.path.parent / companion.name / "version.py")
     stated = facts.assigned(version_py, "__version__")
     return variant_of(Version.parse(companion.version)) or variant_of(stated)
-
-
-@dataclass(frozen=True)
-class Unmet:
-    """`dependent` needs a package that is missing, or is installed in another release."""
-
-    dependent: Distribution
-    needs: Requirement  # under its canonical name
-    found: str | None  # the installed version
-
-    @property
-    def requirement(self) -> str:
-        """The requirement without its markers and extras, as an installer takes it."""
-        return f"{self.needs.name}{self.needs.specifier}"
 
 
 def unmet_requirements(environment: Environment) -> list[Unmet]:
