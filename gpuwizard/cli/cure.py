@@ -52,8 +52,10 @@ def fix(run: Invocation, diagnosis: Diagnosis) -> int:
     lines = [f"✓ {cured.summary}"]
     if cured.smoke:
         lines.append(terminal.smoke_text(cured.smoke, run.face))
-    lines.append(f"Restart any kernel that uses it. To go back: {run.face.line(Remedy('undo'))}")
     is_left = any(note.severity == "error" for note in inquiry.notes)
+    if is_left:
+        lines.append("! What has no cure, as named above, still fails.")
+    lines.append(f"Restart any kernel that uses it. To go back: {run.face.line(Remedy('undo'))}")
     is_proven = not cured.smoke or cured.smoke.ok
     return answer("\n".join(lines), ok=is_proven and not is_left, changed=True)
 

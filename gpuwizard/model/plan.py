@@ -59,7 +59,7 @@ class Unbuilt(NamedTuple):
         return ["-e", source] if self.editable else [source]
 
     def __str__(self) -> str:
-        return redact(self.source) if self.origin else f"the project in {self.source}"
+        return redact(self.source) if self.origin else "the project itself"
 
 
 @dataclass(frozen=True)

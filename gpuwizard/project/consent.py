@@ -102,28 +102,41 @@ def with_project_itself(
     summary = "The project itself is not installed, so its modules work only from its folder."
     fix = "To install it too, which runs its build code:"
     offer = Problem("project-itself", summary, fix, "note", remedy=Remedy(editable=True))
-    if lines or any(folder.glob("src/*/__init__.py")):
+    if lines or _works_only_installed(folder):
         summary = "The project itself is not installed, and it expects to be."
         offer = replace(offer, summary=summary, severity="warning")
     return replace(files.remarking(offer), installable=folder)
 
 
+def _works_only_installed(folder: Path) -> bool:
+    """Tell whether its package lies in src/, or imports a module that only its build writes."""
+    for start in folder.glob("*/__init__.py"):
+        for module in re.findall(r"(?m)^from \.(\w+) import", _text(start)):
+            if not any(start.parent.glob(f"{module}*")):
+                return True
+    return any(folder.glob("src/*/__init__.py"))
+
+
 def _is_package(folder: Path) -> bool:
     """Many a pyproject.toml holds only dependencies, or a linter's settings."""
-    with contextlib.suppress(OSError):
-        settings = (folder / "pyproject.toml").read_bytes()
-        if re.search(rb"(?m)^package(-mode)? *= *false", settings):
-            return False
-        if re.search(rb"(?m)^\[(build-system|project\.scripts)\]", settings):
-            return True
-    return (folder / "setup.py").is_file()
+    settings = _text(folder / "pyproject.toml")
+    if re.search(r"(?m)^package(-mode)? *= *false", settings):
+        return False
+    can_be_built = re.search(r"(?m)^\[(build-system|project\.scripts)\]", settings)
+    return bool(can_be_built) or (folder / "setup.py").is_file()
 
 
 def _is_extension(source: str) -> bool:
     """By its build script, which is read and not run; failing that, by its name."""
-    with contextlib.suppress(OSError, ValueError):
-        return b"cpp_extension" in Path(source, "setup.py").read_bytes()
+    if script := _text(Path(source, "setup.py")):
+        return "cpp_extension" in script
     return names_an_extension(source if "://" in source else Path(source).name)
+
+
+def _text(file: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        return file.read_text("utf-8", errors="replace")
+    return ""
 
 
 def as_one_step(problem: Problem, files: FromFiles) -> Problem:

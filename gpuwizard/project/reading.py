@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Iterator
 
+from packaging.utils import canonicalize_name
+
 from gpuwizard.judge.tags import markers
 from gpuwizard.model.problem import BadInput, Problem
 from gpuwizard.model.request import Remedy
@@ -17,7 +19,7 @@ from gpuwizard.model.snapshot import Machine
 from gpuwizard.project import conda_file, locks
 from gpuwizard.project.conda_file import read_spec
 from gpuwizard.project.dependencies import Project
-from gpuwizard.project.imports import code_cells
+from gpuwizard.project.imports import code_cells, import_lines
 from gpuwizard.project.manifests import read_pipfile, read_pipfile_lock, read_pixi, read_pyproject
 from gpuwizard.project.requirements import OPTIONS, joined_lines, read_line, read_requirements
 from gpuwizard.project.setuptools_files import read_setup_cfg, read_setup_py
@@ -134,7 +136,8 @@ _READERS: dict[str, Callable[[Path, Project], None]] = {
 }
 _LOCKS = ("uv.lock", "poetry.lock", "pylock.toml", "Pipfile.lock")
 _CONDAS = ("environment.yml", "environment.yaml")
-_LISTS = ("requirements.txt", "pyproject.toml", "pixi.toml", "Pipfile", "setup.cfg", "setup.py")
+_BUILD_LISTS = ("setup.cfg", "setup.py")
+_LISTS = ("requirements.txt", "pyproject.toml", "pixi.toml", "Pipfile", *_BUILD_LISTS)
 _UNUSUAL = ("*req*.txt", "requirements/*.txt", "*env*.y*ml", "conda*.y*ml", "*.ipynb")
 # The names of files that are seldom a project's main list.
 _SIDE_LIST = re.compile(
@@ -204,6 +207,9 @@ def _read_folder(folder: Path, machine: Machine, in_conda: bool) -> tuple[Path, 
             _offer(readme, summary, machine, in_conda)
     if not best or not (likelihood(best)[2] or read[best].elsewhere):
         return folder, Project(markers(machine))
+    for file in files if best.name in _BUILD_LISTS else ():
+        if file.name in _CONDAS and _is_fuller(file, read[best], machine):
+            best, read[file] = file, _read_file(file, machine)
     others = [file for file in files if file != best and file.suffix != ".ipynb"]
     passed = [file for file in others if file in read and not read[file].users_of_torch]
     evidence = [f"{file} does not mention torch." for file in passed]
@@ -212,6 +218,18 @@ def _read_folder(folder: Path, machine: Machine, in_conda: bool) -> tuple[Path, 
     note = Problem("project-file", f"Reading {best}.", "", "note", tuple(evidence), file=str(best))
     read[best].notes.insert(0, note)
     return best, read[best]
+
+
+def _is_fuller(file: Path, than: Project, machine: Machine) -> bool:
+    """Tell whether it lists far more of what the code imports. Many a setup.py is only a stub."""
+    imported = {canonicalize_name(line.module) for line in import_lines(file.parent)}
+
+    def coverage(project: Project) -> int:
+        return len(imported & {dependency.name for dependency in project.asked})
+
+    with contextlib.suppress(BadInput):
+        return coverage(_read_file(file, machine)) > 2 * coverage(than)
+    return False
 
 
 def _offer(other: Path, summary: str, machine: Machine, in_conda: bool) -> None:

@@ -76,6 +76,19 @@ def test_the_likeliest_file_is_taken_and_the_others_are_named():
     assert all(name in " ".join(note.evidence) for name in list(files)[:2])
 
 
+@pytest.mark.parametrize(
+    ("code", "taken"),
+    [("import torch, tqdm", "setup.py"), ("import torch, tqdm, kornia", "environment.yml")],
+)
+def test_a_setup_py_that_is_only_a_stub_gives_way_to_the_environment_file(code, taken):
+    files = {
+        "setup.py": "setup(install_requires=['torch'])",
+        "environment.yml": "dependencies: [pytorch, tqdm, kornia, black, pytest]",
+    }
+    write(Path(), {**files, "train.py": code})
+    assert read(".").notes[0].summary == f"Reading {taken}."
+
+
 def test_torch_that_only_the_code_names_is_installed(full_index):
     files = {"requirements.txt": "numpy", "train.py": "import torch\nfrom torchvision import io"}
     assert [line.split()[0] for line in planned(*folder(files))][:2] == ["torch", "torchvision"]
@@ -125,3 +138,10 @@ def test_a_line_for_a_project_that_cannot_be_installed_gets_a_word():
     words = folder({"README.md": "`pip install torch`\n`pip install -e .`"}, "--rest")
     note = notes((*words, "--from", "clone/README.md"))["line-skipped"]
     assert note.summary.startswith("clone/README.md line 2 was left out: clone has no setup.py")
+
+
+@pytest.mark.parametrize(("has", "severity"), [("version", "note"), ("other", "warning")])
+def test_a_project_whose_build_writes_a_module_expects_to_be_installed(has, severity):
+    package = {"paper/__init__.py": "from .version import *", f"paper/{has}.py": ""}
+    words = folder({"requirements.txt": "torch", "setup.py": "", **package}, "--rest")
+    assert notes(words)["project-itself"].severity == severity

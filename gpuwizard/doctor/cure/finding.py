@@ -238,9 +238,14 @@ class _Finder:
             cure = self._best_cure(None)
         unmended = [each for each in left if not (cure and each.code in cure.code)]
         notes = (*goal.notes, *map(wording.left_failing, unmended))
-        if cure:
-            return Inquiry(goal, self._cause(first_fault), cure, (*self._remarks(cure), *notes))
-        return Inquiry(goal, notes=(*notes, self._why_not(None)) if left else notes)
+        if not cure:
+            return Inquiry(goal, notes=(*notes, self._why_not(None)) if left else notes)
+        if any(fail_alike(each, Trial(Change(), "", goal.raised)) for each in unmended):
+            first_fault = None
+        cause = self._cause(first_fault) or Problem(
+            "project-imports", "The project's imports fail."
+        )
+        return Inquiry(goal, cause, cure, (*self._remarks(cure), *notes))
 
     def _failure(self) -> Trial:
         """Run the code as the trials will. Only the user's own call knew who lacks a keyword."""
@@ -330,7 +335,8 @@ class _Finder:
         return replace(cure, summary=summary)
 
     def _fault(self, raised: Raised) -> Fault:
-        return fault_of(raised, self.goal.code, self.releases.installed, self.goal.pins)
+        stated = {*self.goal.pins, *dict(self.goal.missing)}
+        return fault_of(raised, self.goal.code, self.releases.installed, stated)
 
     def _cause(self, fault: Fault | None) -> Problem | None:
         mends = self.search.best.trial.mends if self.search.best else ()
@@ -397,7 +403,7 @@ class _Finder:
         if not (fault and lack and lack.module) or set(fault.callers) - {fault.provider}:
             return failed
         if not fault.provider and not lack.name:
-            return wording.undeclared(lack.module)
+            return wording.undeclared([lack.module])
         is_users = not fault.callers or fault.raised.frames[-1].function == "__getattr__"
         was_seen = search.got_further or (lack.name or lack.module) in self.releases.names_seen
         was_searched = search.tried or fault.provider == "torch"

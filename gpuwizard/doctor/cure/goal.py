@@ -111,7 +111,7 @@ def _of_project(goal: Goal, path: Path, target: Target) -> Goal:
         code="\n".join(line.code for line in lines if line.module not in unknown),
         raised=None if goal.raised and goal.raised.module in unknown else goal.raised,
         pins=pins,
-        notes=tuple(map(undeclared, unknown)),
+        notes=(undeclared(unknown),) if unknown else (),
         is_project=True,
         missing=tuple(missing),
     )

@@ -59,8 +59,9 @@ class Change:
         return [exactly(wheel.name, wheel.version) for wheel in moving]
 
     def __str__(self) -> str:
-        chosen = [*self.asked, *self.reinstall]
-        wheels = sorted(self.wheels.values(), key=lambda wheel: wheel.name not in chosen)
+        """Name the latest choice first."""
+        names = dict.fromkeys([*reversed(list(self.asked)), *self.reinstall, *self.wheels])
+        wheels = [self.wheels[name] for name in names if name in self.wheels]
         parts = [f"{wheel.name} {wheel.version}" for wheel in wheels[:4]]
         if wheels[4:]:
             parts.append(f"{len(wheels[4:])} more")
@@ -204,7 +205,8 @@ class Releases:
 
     def moving(self, change: Change, wheel: Package, most: float = math.inf) -> Change | None:
         """Return `change` with one more wheel and what that needs, unless it is above `most`."""
-        asked = {**change.asked, wheel.name: exactly(wheel.name, wheel.version)}
+        asked = {name: line for name, line in change.asked.items() if name != wheel.name}
+        asked[wheel.name] = exactly(wheel.name, wheel.version)
         reinstall = tuple(name for name in change.reinstall if name != wheel.name)
         alone = Change(asked, {**change.wheels, wheel.name: wheel}, reinstall, change.remove)
         if alone.size > most:

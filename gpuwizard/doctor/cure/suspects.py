@@ -217,11 +217,13 @@ def provider_of(module: str, owners: Owners, known: Collection[str] = ()) -> str
     """
     if owner := owners.of(module):
         return owner
+    namesakes, others = _well_known()
     for package in (module, *_parents(module)):
-        if canonicalize_name(package) in known:
-            return canonicalize_name(package)
-        if package in _listed_modules():
-            return _listed_modules()[package]
+        name = canonicalize_name(package)
+        if name in known or name in namesakes:
+            return name
+        if package in others:
+            return others[package]
     return None
 
 
@@ -288,8 +290,8 @@ def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=None)
-def _listed_modules() -> dict[str, str]:
-    """Return the modules of well-known packages: those named as their package is, and others."""
+def _well_known() -> tuple[list[str], dict[str, str]]:
+    """Return the packages that are named as their module is, and the package of other modules."""
     namesakes = json.loads(Path(conda_file.__file__).with_name("conda_names.json").read_bytes())
     others = json.loads(Path(__file__).with_name("modules.json").read_bytes())
-    return {**{name.replace("-", "_"): name for name in namesakes["same"]}, **others["modules"]}
+    return namesakes["same"], others["modules"]

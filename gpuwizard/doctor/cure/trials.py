@@ -147,11 +147,11 @@ class Trials:
                 lines.append(loading(reason.file))
         installed, after = self._releases.installed, self.after(change)
         affected = [*change.wheels, *after.dependents([*change.wheels, *change.remove])]
+        affected = [name for name in affected if name in installed.distributions]
         modules = {}
         for name in affected[:MOST_IMPORTS]:
-            if name in installed.distributions:
-                both = set(installed.record(name).top_modules) & after.record(name).modules
-                modules.update(dict.fromkeys(sorted(both), name))
+            both = set(installed.record(name).top_modules) & after.record(name).modules
+            modules.update(dict.fromkeys(sorted(both), name))
         imports = {f"import {module}": name for module, name in modules.items()}
         failing = self.failing(change, [*kept, *imports])
         others = [line for line in failing if line not in kept]

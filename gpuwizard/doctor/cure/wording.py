@@ -156,8 +156,9 @@ def passed_over(name: str, versions: Sequence[Version]) -> Problem:
     return Problem("not-checked", summary, severity="note", package=name)
 
 
-def undeclared(module: str) -> Problem:
-    summary = f"No installed package or file of the project says which package has {module}."
+def undeclared(modules: Sequence[str]) -> Problem:
+    names = ", ".join(modules)
+    summary = f"No installed package or file of the project says which package has {names}."
     fix = "Find it in the program's instructions: a package of the same name may be anybody's."
     return Problem("no-cure", summary, fix)
 

@@ -147,17 +147,19 @@ def test_a_project_gets_every_cure_there_is_and_the_rest_is_named(clinic, tmp_pa
     clinic.install("hopeless==1.0")
     for name in ("tqdm", "extra", "namesake", "stranger"):
         clinic.publish(name, {"1.0": ""})
+    clinic.index.add("ipython", "1.0", files={"IPython/__init__.py": ""})
     files = {
-        "train.py": "import hopeless, painter, speedy, tqdm, extra, namesake, stranger",
+        "train.py": "import hopeless, painter, speedy, tqdm, IPython, extra, namesake, stranger",
         "requirements.txt": "painter\nhopeless",
         "README.md": "For the demo: `pip install extra`",
         "environment.yml": "dependencies: [namesake]",
     }
     write(tmp_path / "project", files)
     found = clinic.fix(None, "--from", tmp_path / "project", "--yes")
-    assert found["changes"] == {"hub": "1.2.1", "tqdm": "1.0", "extra": "1.0"}, found["said"]
+    added = dict.fromkeys(["tqdm", "ipython", "extra"], "1.0")
+    assert found["changes"] == {"hub": "1.2.1", **added}, found["said"]
     assert "No cure was found for `import hopeless`" in found["said"] and found["status"] == 1
-    assert "has namesake" in found["said"] and "has stranger" in found["said"]
+    assert "has namesake, stranger." in found["said"]
     clinic.venv.run("-c", "import painter, speedy, tqdm, extra")
 
 
