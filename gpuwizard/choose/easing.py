@@ -86,7 +86,7 @@ def _with_wheels(chooser: Chooser) -> Chooser:
     pins = [each for each in by_name(target.files.rest.wheels).values() if each.specifier]
     found = zip(pins, side_by_side(next_with_a_wheel, pins))
     moves = {pin.name: f"=={version.release}" for pin, version in found if version}
-    why = f"They have no wheel for Python {chooser.machine.python}."
+    why = [f"They have no wheel for Python {chooser.machine.python}."]
     return _moved(chooser, moves, why) if moves else chooser
 
 
@@ -100,7 +100,8 @@ def _after(problem: Problem, chooser: Chooser) -> Chooser | None:
         return _noting(eased, f"{problem.summary} {problem.fix}")
     if problem.code not in _OF_ITS_LINES or rest.rules.hashes:
         return None
-    why = f"{problem.file} could not be built." if problem.file else problem.summary
+    why = [f"{problem.file} could not be built." if problem.file else problem.summary]
+    why += problem.evidence
     for code in rest.to_build:
         if redact(code.words[-1]) == problem.file:
             return _without_code(chooser, code, why)
@@ -151,7 +152,7 @@ def _culprits(problem: Problem, lines: Mapping[str, Requirement], target: Target
     return [name for name, its in zip(lines, needs) if not named.isdisjoint(specifiers_in(its))]
 
 
-def _moved(chooser: Chooser, moves: Mapping[str, str | None], why: str) -> Chooser:
+def _moved(chooser: Chooser, moves: Mapping[str, str | None], why: list[str]) -> Chooser:
     """`moves` has each package's new specifier, or None for one that is left out."""
 
     def move(lines: Iterable[str]) -> tuple[str, ...]:
@@ -175,14 +176,14 @@ def _moved(chooser: Chooser, moves: Mapping[str, str | None], why: str) -> Choos
     outcomes = {None: "is left out", "": "loses its pin"}
     said = (f"{old[name]} {outcomes.get(new, f'becomes {new}')}" for name, new in moves.items())
     eased = chooser.for_target(replace(target, request=request, files=files))
-    return _noting(eased, f"{'; '.join(said)}.", why)
+    return _noting(eased, f"{'; '.join(said)}.", *why)
 
 
-def _without_code(chooser: Chooser, code: Unbuilt, why: str) -> Chooser:
+def _without_code(chooser: Chooser, code: Unbuilt, why: list[str]) -> Chooser:
     target, rest = chooser.target, chooser.target.files.rest
     rest = replace(rest, to_build=tuple(each for each in rest.to_build if each != code))
     eased = chooser.for_target(replace(target, files=replace(target.files, rest=rest)))
-    return _noting(eased, f"{code} is left out.", why)
+    return _noting(eased, f"{code} is left out.", *why)
 
 
 def _noting(chooser: Chooser, what: str, *why: str) -> Chooser:

@@ -77,6 +77,7 @@ def test_a_pin_that_cannot_be_built_gives_way_only_with_fix(install, follow, ind
     assert first.returncode == 1 and not Desk(venv).packages
     second = follow(first)
     assert second.returncode == 0 and "reader==1.0 loses its pin" in second.stderr, second.stderr
+    assert "words===1.0 could not be built" in second.stderr and "error:" in second.stderr
     assert Desk(venv).packages.items() >= {("reader", "2.0"), ("words", "2.0"), ("small", "1.0")}
 
 

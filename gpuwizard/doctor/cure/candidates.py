@@ -75,15 +75,18 @@ def candidates(
         yield from _repairs(fault, change, owners)
     if fault.library and not fault.callers:
         return  # the code itself opens it, and would do so beside any release
-    lack = fault.lack
-    # Beyond what the others allow, only a caller that has caught up with torch is worth a trial.
-    only_newer = thorough and lack and fault.provider in releases.tied_to_torch
     for name in fault.suspects:
-        moves = _moves(name, fault, owners, releases, pins, thorough)
-        yield from (move for move in moves if move.newer or not only_newer)
-    is_understood = only_newer or (lack and (lack.name or lack.module) in releases.names_seen)
+        yield from _moves(name, fault, owners, releases, pins, thorough)
+    lack = fault.lack
+    was_seen = lack and (lack.name or lack.module) in releases.names_seen
+    is_understood = was_seen or _lacks_a_name_of_torch(fault, releases)
     for name in fault.bystanders if thorough and not is_understood else ():
         yield from _moves(name, fault, owners, releases, pins, thorough)
+
+
+def _lacks_a_name_of_torch(fault: Fault, releases: Releases) -> bool:
+    """Tell whether a name is missing from torch, or from a package that cannot move without it."""
+    return bool(fault.lack) and fault.provider in releases.tied_to_torch
 
 
 def putting_back(change: Change, names: Iterable[str], owners: Owners) -> Change:
@@ -171,7 +174,9 @@ def _moves(
         beside = [version, *(wheel.version for wheel in wheels)] if version else []
         if not thorough:
             wheels = [wheel for wheel in wheels if admits(required, wheel.version)]
-        if not wheels:
+        # A caller that is not known to be ahead of torch gains nothing by going further back.
+        is_futile = not newer and is_older is not False and _lacks_a_name_of_torch(fault, releases)
+        if not wheels or (thorough and is_futile):
             continue
         guesses = []
         first_with = releases.first_with(lack, wheels) if lack else None

@@ -9,6 +9,7 @@ from tests.doctor.test_examine import COMPUTES
 from tests.project.test_imports import write
 from tests.standins.channel import distribution
 from tests.standins.conda import channel, conda_env, tool  # noqa: F401
+from tests.standins.wheels import torch_wheel
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -203,6 +204,19 @@ def test_torch_moves_only_when_no_other_package_will_do(clinic):
     clinic.install("torch==2.6.0", "speedy==1.0", "ancient==1.0")
     assert clinic.fix("import speedy")["changes"] == {"speedy": "2.0"}
     assert clinic.fix("import ancient")["changes"]["torch"] == "2.5.1+cpu"
+
+
+def test_a_caller_that_is_ahead_of_torch_goes_back_before_torch_moves(clinic):
+    for release, files in {"2.5.1": {}, "2.6.0": {"torch/xpu.py": ""}}.items():
+        wheel = torch_wheel(clinic.index.folder / "pypi", release, "cpu", label="", files=files)
+        clinic.wheels[release] = wheel
+    clinic.publish("numpy", {"2.0": ""})
+    sources = {"0.1": "raise OSError", "1.0": "import torch", "2.0": "import torch.xpu"}
+    clinic.publish("painter", sources, ["torch"])
+    clinic.index.uploads = {wheel.name: "2025-01-01" for wheel in clinic.wheels.values()}
+    clinic.index.uploads[clinic.wheels["2.5.1"].name] = "2022-01-01"
+    clinic.install("2.5.1", "numpy==2.0", "painter==2.0")
+    assert clinic.fix("import painter")["changes"] == {"painter": "1.0"}
 
 
 def test_torch_moves_along_with_a_companion_that_alone_has_the_module(clinic):
