@@ -194,7 +194,7 @@ def _stopped(run: KernelJob, problem: Problem) -> Done:
         return Done(f"These have changed: {', '.join(sorted(names))}.", problem=problem)
     held = loaded_packages(("torch", "numpy"), sys.modules.copy())
     if problem.code == "files-locked" and jobs.is_ours(after) and held:  # by Windows, for us
-        summary = "The download is complete. The install is finished after a restart."
+        summary = f"{problem.summary} The download is kept, and a restart lets the install finish."
         return Done(summary, changed=False, packages=held, then=run.face.line(Remedy()))
     return _failed(problem, "Your torch is unchanged." if torch else "Nothing was installed.")
 
