@@ -45,6 +45,7 @@ def test_a_project_with_an_old_torch_gets_a_kernel_with_an_older_python(
     path = write_notebook(tmp_path / "n.ipynb", line)
     with jupyter_server(tmp_path) as server, Notebook.open(browser, server, path.name) as notebook:
         notebook.run(0)
+        notebook.expect("No build of torch==1.11.0")
         notebook.button("Use a new environment").click()
         notebook.button("Install torch 1.11.0").click()
         notebook.expect("Change Kernel")
