@@ -22,11 +22,10 @@ from gpuwizard.model.problem import BadInput, Failure, redact
 from gpuwizard.model.request import Request, admits
 from gpuwizard.model.snapshot_text import parse_snapshot
 from gpuwizard.model.versions import Version
-from gpuwizard.project.apply import with_project
+from gpuwizard.project.apply import with_project, with_rest
 from gpuwizard.project.consent import with_sources
 from gpuwizard.project.policy import parse_policy
 from gpuwizard.project.reading import read_project
-from gpuwizard.project.rest import with_rest
 from gpuwizard.system.addresses import checked_address, without_credentials
 from gpuwizard.system.files import read_text
 from gpuwizard.terminal.arguments import parse, request_from

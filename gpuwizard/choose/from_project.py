@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Sequence
 from urllib.parse import urlsplit
@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpuwizard.judge import facts, known_packages
-from gpuwizard.judge.known_packages import is_known_to_need_torch
+from gpuwizard.judge import facts
+from gpuwizard.judge.known_packages import is_extension, is_known_to_need_torch
 from gpuwizard.judge.requires import name_in, specifiers_in
 from gpuwizard.model.build import COMPANIONS
 from gpuwizard.model.environment import Environment
@@ -22,14 +22,14 @@ from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot import Machine, Snapshot
 from gpuwizard.probe.python.records import origin_of
-from gpuwizard.project.apply import goes_with_torch, with_project
+from gpuwizard.project.apply import goes_with_torch, with_project, with_rest
 from gpuwizard.project.consent import with_code, with_project_itself, with_sources
 from gpuwizard.project.dependencies import Dependency, Project
 from gpuwizard.project.imports import import_lines, project_folder
 from gpuwizard.project.reading import read_project
-from gpuwizard.project.rest import with_rest
 from gpuwizard.system.addresses import is_same, without_credentials
 from gpuwizard.system.files import user_path
+from gpuwizard.system.threads import in_order
 from gpuwizard.wheels.backend import WheelBackend
 
 LOOKED_UP = 100  # the most packages that an index is asked about
@@ -61,14 +61,12 @@ def from_project(
     files = with_rest(files, path, project, request, "conda" if in_conda else wheels.name)
 
     folder = project_folder(given)
-    code = [each for each in project.unbuilt if not _is_installed(each, destination)]
+    code = _still_to_build(project, destination, wheels.name)
     if given.suffix != ".ipynb" or request.editable:
         itself = [each for each in code if is_same(each.address, str(folder))]
         code = [each for each in code if each not in itself]
         if not _is_installed(Unbuilt(str(folder), ""), destination):
             files = with_project_itself(files, folder, request, itself)
-    if wheels.name == "uv":  # it installs only a folder in place
-        code = [each._replace(editable=each.editable and "://" not in each.source) for each in code]
     return request, with_code(files, code, agreed) if request.with_rest else files
 
 
@@ -79,6 +77,13 @@ def _named_sources(project: Project, in_conda: bool) -> dict[str, str]:
         if dependency.requirement.url:
             named[dependency.requirement.url] = dependency.origin
     return {**named, **project.channels} if in_conda else named
+
+
+def _still_to_build(project: Project, destination: Environment, installer: str) -> list[Unbuilt]:
+    code = [each for each in project.unbuilt if not _is_installed(each, destination)]
+    if installer == "uv":  # it installs only a folder in place
+        return [each._replace(editable=each.editable and "://" not in each.source) for each in code]
+    return code
 
 
 def _is_installed(code: Unbuilt, environment: Environment) -> bool:
@@ -160,19 +165,12 @@ def _add_needs_of_others(project: Project, wheels: WheelBackend) -> None:
     from gpuwizard.wheels.index.catalog import needs_of
 
     sources = wheels.sources
-    with ThreadPoolExecutor(8) as pool:
-        needs = list(
-            pool.map(lambda dependency: needs_of(dependency.requirement, sources), unclear)
-        )
-    for dependency, demands in zip(unclear, map(specifiers_in, needs)):
+    lookups = in_order([partial(needs_of, each.requirement, sources) for each in unclear], 8)
+    for dependency, lookup in zip(unclear, lookups):
+        demands = specifiers_in(lookup.result())
         if any(map(is_known_to_need_torch, demands)):
             project.found_to_need_torch.add(dependency.name)
-        if (
-            dependency.pin
-            and demands.get("torch")
-            and not known_packages.is_extension(dependency.name)
-        ):
+        if dependency.pin and demands.get("torch") and not is_extension(dependency.name):
             origin = f"{dependency.name} {dependency.pin} ({dependency.origin})"
-            project.dependencies.append(
-                Dependency(Requirement(f"torch{demands['torch']}"), origin, True)
-            )
+            limit = Requirement(f"torch{demands['torch']}")
+            project.dependencies.append(Dependency(limit, origin, constraint=True))

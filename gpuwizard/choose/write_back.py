@@ -24,6 +24,9 @@ from gpuwizard.model.request import Remedy
 from gpuwizard.model.versions import Version
 from gpuwizard.system.files import write_whole
 
+if TYPE_CHECKING:  # it loads tomlkit, which only a project needs
+    from gpuwizard.project.writing import Chosen, Pin
+
 _AFTERWARDS = {"poetry": "Run `poetry lock` before the next install or sync."}
 
 
@@ -51,9 +54,8 @@ def with_what_stays(plan: Plan, target: Target) -> Plan:
 
 def _installed(name: str, build: Build, target: Target) -> Package:
     record = target.destination.distributions.get(name)
-    version = target.snapshot.installed.version(name) or Version.parse(
-        record.version if record else None
-    )
+    recorded = Version.parse(record.version) if record else None
+    version = target.snapshot.installed.version(name) or recorded
     if not version or build.variant == UNKNOWN:
         summary = f"It is not known which build of {name} is installed."
         raise Failure(Problem("unknown-build", summary, "Name one with --torch and --variant."))
@@ -65,10 +67,6 @@ def owner_of(name: str, target: Target) -> Backend:
     record = None if target.preview else target.environment.distributions.get(name)
     installer = record.installer if record else target.snapshot.installed.manager or ""
     return backend_of(installer, target.environment, target.request)
-
-
-if TYPE_CHECKING:  # it loads tomlkit, which only a project needs
-    from gpuwizard.project.writing import Chosen, Pin
 
 
 class Edit(NamedTuple):

@@ -8,7 +8,6 @@ from gpuwizard.choose.target import examine_despite_policy
 from gpuwizard.doctor.cure.finding import Inquiry, find_cure, install_cure, list_candidates
 from gpuwizard.doctor.cure.goal import goal_of, is_ours, refuse_elsewhere
 from gpuwizard.doctor.examine import Diagnosis
-from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import Remedy
 from gpuwizard.system.process import show
 from gpuwizard.terminal import text as terminal
@@ -18,9 +17,12 @@ from gpuwizard.terminal.face import Invocation, confirmed, problem_text, say
 def fix(run: Invocation, diagnosis: Diagnosis) -> int:
     arguments = run.arguments
     if not diagnosis.environment:
-        findings = [*diagnosis.findings, refuse_elsewhere(run.request)]
-        document = replace(diagnosis, findings=findings).to_json()
-        text = [terminal.findings_text(findings[:-1], run.face), _text(run, findings[-1])]
+        refusal = refuse_elsewhere(run.request)
+        document = replace(diagnosis, findings=[*diagnosis.findings, refusal]).to_json()
+        text = [
+            terminal.findings_text(diagnosis.findings, run.face),
+            problem_text(refusal, run.face),
+        ]
         return run.answer("\n".join(text), document, ok=False)
 
     target = examine_despite_policy(replace(run.request, from_file=None), job=run.job)
@@ -62,7 +64,7 @@ def fix(run: Invocation, diagnosis: Diagnosis) -> int:
 
 def _inquiry_text(run: Invocation, inquiry: Inquiry) -> str:
     if inquiry.cause:
-        lines = [_text(run, inquiry.cause)]
+        lines = [problem_text(inquiry.cause, run.face)]
     elif inquiry.cure:  # the cure takes the place of their own next steps
         lines = [f"✗ {finding.summary}" for finding in inquiry.mended]
     elif inquiry.is_healthy and not inquiry.goal.whole:
@@ -76,8 +78,4 @@ def _inquiry_text(run: Invocation, inquiry: Inquiry) -> str:
         lines += [f"  {candidate}" for candidate in inquiry.candidates]
     elif inquiry.cure:
         lines.append(f"→ {inquiry.cure.summary}")
-    return "\n".join([*lines, *(_text(run, note) for note in inquiry.notes)])
-
-
-def _text(run: Invocation, problem: Problem) -> str:
-    return problem_text(problem, run.face)
+    return "\n".join([*lines, *(problem_text(note, run.face) for note in inquiry.notes)])

@@ -23,12 +23,12 @@ from gpuwizard.model.job import Job
 from gpuwizard.model.problem import BadInput, redact
 from gpuwizard.model.versions import Version
 from gpuwizard.probe.python.records import ORIGIN_FILE, parse_origin, record_hash
+from gpuwizard.project.imports import BUILD_FILES
 from gpuwizard.system import process
 from gpuwizard.system.addresses import local_path, without_credentials
 from gpuwizard.system.files import user_path
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-_BUILD_FILES = ("setup.py", "pyproject.toml")
 _NAMED = r"^([\w.-]+)(?:\[(.*?)\])? *@ *(?=[a-z+]+://)"  # as in "name[extra] @ https://…"
 # What a browser's address bar holds on GitHub and GitLab: a branch, and perhaps a folder.
 _PAGE_OF_A_BRANCH = r"(https://[^/]+/[^/]+/[^@#]+?)(?:/-)?/tree/([^/#]+)/?(.*)"
@@ -115,7 +115,7 @@ def _read(text: str) -> Source:
     if re.match(rf"{_NAMED}|[a-z+]+://|git@[\w.-]+:", text):
         return _at_address(text)
     path = user_path(text)
-    is_project = any((path / name).exists() for name in _BUILD_FILES)
+    is_project = any((path / name).exists() for name in BUILD_FILES)
     if text and (is_project or re.search(r"[/\\]|^[.~]", text) or text.endswith(_ARCHIVES)):
         return _on_disk(path)
     requirement = Requirement(text)
@@ -143,13 +143,13 @@ def _at_address(text: str) -> Source:
 
 
 def _on_disk(path: Path) -> Source:
-    path = Path(os.path.abspath(path.parent if path.name in _BUILD_FILES else path))  # noqa: PTH100
+    path = Path(os.path.abspath(path.parent if path.name in BUILD_FILES else path))  # noqa: PTH100
     if not path.exists():
         raise BadInput(f"There is no {path}.", f"Check the path. {_EXAMPLES}")
     if path.is_dir() and not any(path.iterdir()):
         fix = "If it is a git submodule, run `git submodule update --init --recursive` first."
         raise BadInput(f"The folder {path} is empty.", fix)
-    if not (path.name.endswith(_ARCHIVES) or any((path / n).exists() for n in _BUILD_FILES)):
+    if not (path.name.endswith(_ARCHIVES) or any((path / n).exists() for n in BUILD_FILES)):
         inside = sorted([*path.glob("*/setup.py"), *path.glob("*/*/setup.py")])[:5]
         fix = f"Name one of these: {', '.join(str(file.parent) for file in inside)}."
         raise BadInput(f"{path} has no setup.py or pyproject.toml.", fix if inside else _EXAMPLES)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from functools import lru_cache
 from pathlib import Path
-from typing import Iterable
+from typing import Any, Iterable
 
 import yaml
 from packaging.requirements import InvalidRequirement, Requirement
@@ -25,7 +26,7 @@ _SPEC = re.compile(
     r"(?:[= ](?P<build>[\w.*+]+))?(?: ?\[.*\])?"
 )
 _LONGEST_SPEC = 300
-_TORCH = ("pytorch", "pytorch-gpu", "pytorch-cpu")
+CONDAS_TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu"}
 _TOOLKITS = ("cudatoolkit", "pytorch-cuda", "cuda-version", "cuda-toolkit", "cuda")
 
 
@@ -107,14 +108,25 @@ def read_spec(text: str, origin: str, project: Project) -> None:
         if series and not project.variant:
             project.variant = (cuda_variant(Version(series[1])), origin)
     else:
-        if name in _TORCH and (cuda := re.search(r"cu(?:da)?(1\d|[89])\.?(\d)", build)):
-            project.variant = (f"cu{cuda[1]}{cuda[2]}", origin)
-        conda = None if build == "pypi_0" else f"{found['name']}{version}"
-        parts = [_specifier(part, exact=bool(build)) for part in version.split("|")]
-        is_either = len(parts) > 1 and None not in map(parse_specifier, parts)
-        either = alternatives(parts, origin) if is_either else ()
-        if requirement := _as_requirement(name, str(either[-1]) if either else parts[-1]):
-            project.dependencies.append(Dependency(requirement, origin, conda=conda, either=either))
+        _add_package(found["name"], version, build, origin, project)
+
+
+def _add_package(written: str, version: str, build: str, origin: str, project: Project) -> None:
+    name = written.lower()
+    if name in CONDAS_TORCH and (cuda := re.search(r"cu(?:da)?(1\d|[89])\.?(\d)", build)):
+        project.variant = (f"cu{cuda[1]}{cuda[2]}", origin)
+    conda = None if build == "pypi_0" else written + version
+    parts = [_specifier(part, exact=bool(build)) for part in version.split("|")]
+    is_either = len(parts) > 1 and None not in map(parse_specifier, parts)
+    either = alternatives(parts, origin) if is_either else ()
+    if requirement := _as_requirement(name, str(either[-1]) if either else parts[-1]):
+        project.dependencies.append(Dependency(requirement, origin, conda=conda, either=either))
+
+
+@lru_cache(maxsize=None)
+def names_on_pypi() -> Any:
+    """Return the table of conda's packages that PyPI has, under the "same" name or "renamed"."""
+    return json.loads(Path(__file__).with_name("conda_names.json").read_bytes())
 
 
 def on_pypi(dependency: Dependency) -> Dependency | None:
@@ -122,7 +134,7 @@ def on_pypi(dependency: Dependency) -> Dependency | None:
 
     A package that merely has the same name there may be a stranger's.
     """
-    table = json.loads(Path(__file__).with_name("conda_names.json").read_bytes())
+    table = names_on_pypi()
     if dependency.name in table["same"]:
         return dependency._replace(conda=None)
     if not (name := table["renamed"].get(dependency.name)):
@@ -134,7 +146,9 @@ def on_pypi(dependency: Dependency) -> Dependency | None:
 
 def _as_requirement(name: str, specifier: str) -> Requirement | None:
     """Under its name on PyPI. None for conda's inner packages, such as _openmp_mutex."""
-    name = "torch" if name in _TORCH else re.sub(r"^pytorch[-_](?=s[cp]|cluster)", "torch-", name)
+    if name in CONDAS_TORCH:
+        name = "torch"
+    name = re.sub(r"^pytorch[-_](?=s[cp]|cluster)", "torch-", name)
     for text in (name + specifier, name):  # conda allows more versions, such as 1.1.1w
         try:
             return Requirement(text)

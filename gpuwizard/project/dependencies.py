@@ -26,6 +26,13 @@ from gpuwizard.model.request import parse_specifier
 from gpuwizard.model.versions import Version, is_too_long
 from gpuwizard.system.files import SAVE_AS_UTF8, is_garbled, read_text
 
+# tomlkit, which keeps comments, would take seconds over a lock file.
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+LIMIT = 100_000_000  # a notebook holds its pictures, and a lock file every wheel's hash
 # How an index is used: in place of the installer's, beside it, as a page of links, or only for
 # the packages that name it.
 Role = Literal["main", "extra", "links", "explicit"]
@@ -161,15 +168,6 @@ def unreadable(text: str, origin: str, example: str = "torch==2.5.1") -> BadInpu
     if is_garbled(text):
         fix = SAVE_AS_UTF8
     return BadInput(f"{origin} cannot be read: {redact(text[:5000])[:100]}", fix)
-
-
-# tomlkit, which keeps comments, would take seconds over a lock file.
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-LIMIT = 100_000_000  # a notebook holds its pictures, and a lock file every wheel's hash
 
 
 class Document:

@@ -15,11 +15,7 @@ from gpuwizard.model.problem import Problem
 from gpuwizard.model.request import admits, parse_specifier
 from gpuwizard.model.versions import Version
 from gpuwizard.project.dependencies import Document, Project, at, table, tables, text, texts
-from gpuwizard.project.manifests import (
-    as_specifier,
-    group_with_torch,
-    read_entry,
-)
+from gpuwizard.project.manifests import as_specifier, group_with_torch, read_entry
 
 Table = Dict[str, Any]
 

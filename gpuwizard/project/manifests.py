@@ -26,11 +26,9 @@ from gpuwizard.project.dependencies import (
     text,
     texts,
 )
-from gpuwizard.project.requirements import add_index, place, read_line
+from gpuwizard.project.requirements import INDEX_OPTIONS, add_index, place, read_line
 
 _PIPENV_MARKERS = ("os_name", "sys_platform", "platform_system", "platform_machine")
-
-
 # uv heeds these in the folder where it runs. pip has nothing like them.
 _UVS_OWN = ("override-dependencies", "exclude-dependencies", "exclude-newer", "resolution")
 Indexes = Mapping[str, str]  # a file's own name for an index: its address
@@ -58,14 +56,11 @@ def read_entry(
     folder = document.path.parent
     if index := text(entry, "index"):
         index = add_index(index, origin, folder, project, "explicit")
-    if index and name == "torch":
-        _note_torchs_source(index, project.indexes[index], project)
-    if repository := text(entry, "git"):
-        revisions = (text(entry, key) for key in ("rev", "ref", "tag", "branch"))
-        address = re.sub(r"^(git\+)?", "git+", repository)
-        address += next((f"@{revision}" for revision in revisions if revision), "")
-        address += f"#subdirectory={sub}" if (sub := text(entry, "subdirectory")) else ""
-        project.unbuilt.append(Unbuilt(f"{name} @ {address}", origin))
+        last_folder = index.rstrip("/").rpartition("/")[2]
+        if name == "torch" and VARIANT.fullmatch(last_folder):
+            project.variant = (last_folder, project.indexes[index])
+    if text(entry, "git"):
+        project.unbuilt.append(Unbuilt(f"{name} @ {_git_address(entry)}", origin))
     elif where := text(entry, "url") or text(entry, "file") or text(entry, "path"):
         if where.endswith(".whl") or ".whl#" in where:
             read_line(where, origin, (document.path,), project)
@@ -79,6 +74,16 @@ def read_entry(
         line = name + extras + str(either[-1] if either else parts[0])
         hashes = frozenset(texts(entry, "hashes"))
         project.add(line, origin, own_index=index, either=either, hashes=hashes)
+
+
+def _git_address(entry: Mapping[str, Any]) -> str:
+    address = re.sub(r"^(git\+)?", "git+", text(entry, "git"))
+    revisions = (text(entry, key) for key in ("rev", "ref", "tag", "branch"))
+    if revision := next(filter(None, revisions), None):
+        address += f"@{revision}"
+    if folder := text(entry, "subdirectory"):
+        address += f"#subdirectory={folder}"
+    return address
 
 
 def _markers(entry: Mapping[str, Any]) -> list[str]:
@@ -125,13 +130,6 @@ def group_with_torch(main: Iterable[str], groups: Mapping[str, Iterable[str]]) -
     if not any(map(is_known_to_need_torch, names(main))):
         found += [g for g in order if any(map(is_known_to_need_torch, names(groups[g])))]
     return next(iter(found), None)
-
-
-def _note_torchs_source(address: str, origin: str, project: Project) -> None:
-    """The file takes torch from this index, whose folder may name a variant."""
-    folder = address.rstrip("/").rpartition("/")[2]
-    if VARIANT.fullmatch(folder):
-        project.variant = (folder, origin)
 
 
 def read_pyproject(path: Path, project: Project) -> None:
@@ -196,12 +194,8 @@ def _read_uv_settings(document: Document, project: Project) -> None:
     uv, folder = table(document.data, "tool", "uv"), document.path.parent
     for line in texts(uv, "constraint-dependencies"):
         read_line(line, document.origin(line), (document.path,), project, constraint=True)
-    roles: dict[str, Role] = {
-        "index-url": "main",
-        "extra-index-url": "extra",
-        "find-links": "links",
-    }
-    for key, role in roles.items():
+    for option, role in INDEX_OPTIONS.items():
+        key = option.lstrip("-")  # uv names its settings as pip does its options
         for address in (*texts(uv, key), *texts(uv, "pip", key)):
             add_index(address, document.origin(address), folder, project, role)
     for key, option in {"no-build": "--only-binary", "no-binary": "--no-binary"}.items():
@@ -276,9 +270,8 @@ def read_pipfile(path: Path, project: Project) -> None:
 
 def read_pipfile_lock(path: Path, project: Project) -> None:
     document = Document(path, "JSON")
-    _read_pipenv(
-        document, table(document.data, "_meta"), ("default", "develop", "sources"), project
-    )
+    settings = table(document.data, "_meta")
+    _read_pipenv(document, settings, ("default", "develop", "sources"), project)
 
 
 def _read_pipenv(

@@ -22,6 +22,8 @@ from gpuwizard.system.addresses import checked_address
 from gpuwizard.system.files import SAVE_AS_UTF8, is_garbled, read_text, user_path
 
 NAME = "gpuwizard.toml"
+FORMAT = 1
+_OUR_HEADING = re.compile(r"(?im)^[^\w\n]*tool\W+gpuwizard")
 
 
 def with_policy(request: Request, folder: Path, prefix: Path) -> tuple[Request, FromFiles]:
@@ -39,9 +41,21 @@ def with_policy(request: Request, folder: Path, prefix: Path) -> tuple[Request, 
     if guard := project.pop("guard", None):  # a pin outlasts the project, so it only proposes one
         files = replace(files, wants_guard=guard.value)
     settings.update(project)
+    request, used = _giving_way_to_flags(settings, request)
+    values = {name: setting.value for name, setting in used.items()}
+    origins = {name: setting.origin for name, setting in used.items()}
+    files = replace(files, origins=origins, help=values.pop("help", None))
+    if by_project := [project[name] for name in values if name in project]:
+        files = files.remarking(_named(by_project))
+    return replace(request, **values), files
+
+
+def _giving_way_to_flags(
+    settings: dict[str, Setting], request: Request
+) -> tuple[Request, dict[str, Setting]]:
+    """Return the request, less what was merged into a setting, and the settings that hold."""
     if request.guard is not None:
         settings.pop("guard", None)
-
     if request.variant == "cpu":
         settings.pop("require_gpu", None)
     if companions := settings.get("companions"):  # --with adds to them, and has the last word
@@ -49,12 +63,7 @@ def with_policy(request: Request, folder: Path, prefix: Path) -> tuple[Request, 
         settings["companions"] = companions._replace(value=both)
         request = replace(request, companions=())
     used = {name: s for name, s in settings.items() if s.value and not vars(request).get(name)}
-    values = {name: setting.value for name, setting in used.items()}
-    origins = {name: setting.origin for name, setting in used.items()}
-    files = replace(files, origins=origins, help=values.pop("help", None))
-    if by_project := [project[name] for name in values if name in project]:
-        files = files.remarking(_named(by_project))
-    return replace(request, **values), files
+    return request, used
 
 
 def _own_files(prefix: Path) -> Iterator[Path]:
@@ -79,7 +88,7 @@ def _project_settings(folder: Path, own: list[Path]) -> dict[str, Setting]:
 
 def _read(path: Path) -> dict[str, Setting]:
     text = read_text(path)
-    if path.name != NAME and not re.search(r"(?im)^[^\w\n]*tool\W+gpuwizard", text):
+    if path.name != NAME and not _OUR_HEADING.search(text):
         return {}  # somebody else's pyproject.toml, whose faults are not ours to report
     return parse_policy(text, path)
 
@@ -88,9 +97,6 @@ def _named(settings: list[Setting]) -> Problem:
     """A project's policy may lie in a parent folder, where nobody would look for it."""
     listed = "; ".join(f"{setting.written} ({setting.origin})" for setting in settings)
     return Problem("policy", f"A project's policy applies: {listed}.", "", "note")
-
-
-FORMAT = 1
 
 
 class Setting(NamedTuple):
@@ -213,11 +219,7 @@ def _our_table(document: Mapping[str, Any], text: str, path: Path) -> tuple[dict
             where = f"{path} line {_line_of(heading, text, 0)}"
             raise BadInput(f"{where}: {name} should be a table.", "Write [tool.gpuwizard].")
         table = dict(inner) if path.name == "pyproject.toml" else {**table, **inner}
-    found = (
-        re.search(r"(?im)^[^\w\n]*tool\W+gpuwizard", text)
-        if path.name == "pyproject.toml"
-        else None
-    )
+    found = _OUR_HEADING.search(text) if path.name == "pyproject.toml" else None
     return table, text.count("\n", 0, found.end()) if found else 0
 
 

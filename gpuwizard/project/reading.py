@@ -17,7 +17,6 @@ from gpuwizard.model.problem import BadInput, Problem
 from gpuwizard.model.request import Remedy
 from gpuwizard.model.snapshot import Machine
 from gpuwizard.project import conda_file, locks
-from gpuwizard.project.conda_file import read_spec
 from gpuwizard.project.dependencies import Project
 from gpuwizard.project.imports import code_cells, import_lines
 from gpuwizard.project.manifests import read_pipfile, read_pipfile_lock, read_pixi, read_pyproject
@@ -68,14 +67,10 @@ def _read_commands(lines: list[tuple[str, str]], path: Path, project: Project) -
     for address, role in project.roles.items():  # --index-url holds for one command only
         project.roles[address] = "extra" if role == "main" else role
     # The commands run in turn, so a later version of a package replaces an earlier one.
-    latest = {
-        dependency.name: dependency
-        for dependency in sorted(project.asked, key=lambda w: bool(w.clauses))
-    }
-    project.dependencies = [
-        *latest.values(),
-        *(dependency for dependency in project.dependencies if dependency.constraint),
-    ]
+    versioned_last = sorted(project.asked, key=lambda dependency: bool(dependency.clauses))
+    latest = {dependency.name: dependency for dependency in versioned_last}
+    constraints = [dependency for dependency in project.dependencies if dependency.constraint]
+    project.dependencies = [*latest.values(), *constraints]
     return read
 
 
@@ -97,7 +92,7 @@ def _read_command(tool: str, words: str, origin: str, path: Path, project: Proje
             elif argument.startswith(("-c ", "--channel ")):
                 project.channels.setdefault(argument.partition(" ")[2], origin)
             elif not argument.startswith("-"):
-                read_spec(argument, origin, project)
+                conda_file.read_spec(argument, origin, project)
         except BadInput as error:  # such as a file that an earlier cell would have fetched
             project.skip(argument, origin, error.problem.summary.rstrip("."))
 
@@ -186,38 +181,49 @@ def _readme(folder: Path) -> list[Path]:
 def _read_folder(folder: Path, machine: Machine, in_conda: bool) -> tuple[Path, Project]:
     """With no file to read, the folder itself is returned: its code may still import torch."""
     files = project_files(folder, in_conda)
-    read: dict[Path, Project] = {}
+    read = _read_until_torch(files, machine)
 
     def likelihood(file: Path) -> tuple[bool, ...]:
-        lists_any = _lists_any(read[file])
-        return lists_any and not _is_side_list(file), bool(read[file].users_of_torch), lists_any
+        project = read[file]
+        return _is_main_list(file, project), bool(project.users_of_torch), _lists_any(project)
 
+    best = max(read, key=likelihood, default=None)
+    if not best or not _is_main_list(best, read[best]):
+        for readme in _readme(folder):
+            summary = f"{folder} has no list of its packages, but {readme} has install lines."
+            _offer(readme, summary, machine, in_conda)
+    if not best or not (_lists_any(read[best]) or read[best].elsewhere):
+        return folder, Project(markers(machine))
+    if best.name in _BUILD_LISTS:
+        for file in files:
+            if file.name in _CONDAS and _is_fuller(file, read[best], machine):
+                best, read[file] = file, _read_file(file, machine)
+    read[best].notes.insert(0, _why_this_file(best, files, read))
+    return best, read[best]
+
+
+def _read_until_torch(files: list[Path], machine: Machine) -> dict[Path, Project]:
+    """Read them in turn, up to a main list that needs torch. Only a usual one must be readable."""
+    read = {}
     for file in files:
         try:
             read[file] = _read_file(file, machine)
         except BadInput:
             if file.name in (*_LOCKS, *_CONDAS, *_LISTS):
                 raise
-        if file in read and all(likelihood(file)):
+            continue
+        if _is_main_list(file, read[file]) and read[file].users_of_torch:
             break
-    best = max(read, key=likelihood, default=None)
-    if not best or not likelihood(best)[0]:
-        for readme in _readme(folder):
-            summary = f"{folder} has no list of its packages, but {readme} has install lines."
-            _offer(readme, summary, machine, in_conda)
-    if not best or not (likelihood(best)[2] or read[best].elsewhere):
-        return folder, Project(markers(machine))
-    for file in files if best.name in _BUILD_LISTS else ():
-        if file.name in _CONDAS and _is_fuller(file, read[best], machine):
-            best, read[file] = file, _read_file(file, machine)
+    return read
+
+
+def _why_this_file(best: Path, files: list[Path], read: dict[Path, Project]) -> Problem:
     others = [file for file in files if file != best and file.suffix != ".ipynb"]
     passed = [file for file in others if file in read and not read[file].users_of_torch]
     evidence = [f"{file} does not mention torch." for file in passed]
     if unread := [str(file) for file in others if file not in passed]:
         evidence.append(f"--from can name another: {', '.join(unread)}.")
-    note = Problem("project-file", f"Reading {best}.", "", "note", tuple(evidence), file=str(best))
-    read[best].notes.insert(0, note)
-    return best, read[best]
+    return Problem("project-file", f"Reading {best}.", "", "note", tuple(evidence), file=str(best))
 
 
 def _is_fuller(file: Path, than: Project, machine: Machine) -> bool:
@@ -246,6 +252,10 @@ def _offer(other: Path, summary: str, machine: Machine, in_conda: bool) -> None:
 
 def _lists_any(project: Project) -> bool:
     return any(dependency.name not in _TOOLS for dependency in project.asked)
+
+
+def _is_main_list(file: Path, project: Project) -> bool:
+    return _lists_any(project) and not _is_side_list(file)
 
 
 def _is_side_list(file: Path) -> bool:

@@ -24,7 +24,7 @@ _SHORT = {
     "-c": "--constraint",
     "-e": "--editable",
 }
-_INDEXES: dict[str, Role] = {
+INDEX_OPTIONS: dict[str, Role] = {
     "--index-url": "main",
     "--extra-index-url": "extra",
     "--find-links": "links",
@@ -34,7 +34,7 @@ _PASSED_ON = (
     *("--no-index", "--require-hashes"),
 )
 _NOT_PASSED_ON = ("--config-settings", "--global-option", "--install-option", "--use-feature")
-OPTIONS = {*_SHORT, *_SHORT.values(), *_INDEXES, *_PASSED_ON, *_NOT_PASSED_ON, "--hash"}
+OPTIONS = {*_SHORT, *_SHORT.values(), *INDEX_OPTIONS, *_PASSED_ON, *_NOT_PASSED_ON, "--hash"}
 _DEEPEST = 50  # includes within includes
 # What pip takes for a place and not for a name: an address, a path or an archive.
 _PLACE = re.compile(r"[.~]|[\w+]+:|[^;@=<>]*[/\\]|\S*\.(zip|tgz|tar\.\w+)$")
@@ -58,8 +58,8 @@ def read_line(
         if standard := _as_standard(text, origin, folder, project):
             project.add(standard, origin, constraint, hashes=hashes)
     for name, value in options:
-        if name in _INDEXES:
-            add_index(value, origin, folder, project, _INDEXES[name])
+        if name in INDEX_OPTIONS:
+            add_index(value, origin, folder, project, INDEX_OPTIONS[name])
         elif name in ("--requirement", "--constraint"):
             _include(value, origin, via, project, constraint or name == "--constraint")
         elif name == "--editable":
@@ -171,7 +171,6 @@ def read_constraints(places: Iterable[str], machine: Machine) -> dict[str, Limit
         if not earlier:
             limits[dependency.name] = Limit(spec, f"the constraint in {dependency.origin}")
         elif spec != earlier.spec:
-            limits[dependency.name] = Limit(
-                earlier.spec & spec, f"{earlier.origin} and {dependency.origin}"
-            )
+            both = f"{earlier.origin} and {dependency.origin}"
+            limits[dependency.name] = Limit(earlier.spec & spec, both)
     return limits

@@ -19,10 +19,9 @@ from gpuwizard.judge.tags import other_kinds, same_kind
 from gpuwizard.model.build import COMPANIONS
 from gpuwizard.model.request import parse_specifier
 from gpuwizard.model.versions import Version
+from gpuwizard.project.conda_file import CONDAS_TORCH
 from gpuwizard.project.dependencies import at, table, tables, text
 from gpuwizard.project.manifests import as_specifier, targets
-
-_CONDAS_TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu"}
 
 
 @dataclass(frozen=True)
@@ -211,13 +210,7 @@ def write_pixi(document: Any, chosen: Chosen) -> None:
     root = ("tool", "pixi") if at(document, "tool", "pixi") else ()
     manifest, names = table(document, *root), targets(chosen.variables)
     general = [manifest, *(table(manifest, "target", name) for name in names)]
-    from_conda = any(_CONDAS_TORCH & table(part, "dependencies").keys() for part in general)
-    from_wheels = any("torch" in table(part, "pypi-dependencies") for part in general)
-    from_wheels = from_wheels or any(lines_for("torch", document))
-    if from_conda and any(pin.name == "torch" for pin in chosen.wheels):
-        raise NeedsAPerson("it takes torch from conda, and a wheel was chosen (see --installer)")
-    if from_wheels and any(name == "pytorch" for name, *_ in chosen.conda):
-        raise NeedsAPerson("it takes torch as a wheel, and conda's was chosen (see --installer)")
+    _refuse_other_installer(general, document, chosen)
 
     def put(kind: str, name: str, value: Any) -> None:
         entries = made_table(document, *root, "target", names[-1], kind)
@@ -244,6 +237,17 @@ def write_pixi(document: Any, chosen: Chosen) -> None:
         put(kind, "numpy", str(chosen.numpy) or "*")
     if chosen.cuda and not _declares_cuda(manifest):
         made_table(document, *root, "system-requirements")["cuda"] = str(chosen.cuda)
+
+
+def _refuse_other_installer(general: list[Any], document: Any, chosen: Chosen) -> None:
+    """Raise if the file takes torch from conda and the choice is a wheel, or the reverse."""
+    from_conda = any(CONDAS_TORCH & table(part, "dependencies").keys() for part in general)
+    from_wheels = any("torch" in table(part, "pypi-dependencies") for part in general)
+    from_wheels = from_wheels or any(lines_for("torch", document))
+    if from_conda and any(pin.name == "torch" for pin in chosen.wheels):
+        raise NeedsAPerson("it takes torch from conda, and a wheel was chosen (see --installer)")
+    if from_wheels and any(name == "pytorch" for name, *_ in chosen.conda):
+        raise NeedsAPerson("it takes torch as a wheel, and conda's was chosen (see --installer)")
 
 
 def _declares_cuda(manifest: dict[str, Any]) -> bool:
@@ -292,14 +296,14 @@ def name_of_index(pin: Pin, document: Any, keys: tuple[str, ...], **more: Any) -
         return name
     entry = tomlkit.item({"name": name, "url": pin.index, **more})
     entry.add(tomlkit.nl())
-    if not listed:
-        listed = tomlkit.aot()
+    if listed:
         listed.append(entry)
-        if keys[-2] not in made_table(document, *keys[:-2]):
-            at(document, *keys[:-2])[keys[-2]] = tomlkit.table(is_super_table=True)
-        at(document, *keys[:-1])[keys[-1]] = listed
-    else:
-        listed.append(entry)
+        return name
+    listed = tomlkit.aot()
+    listed.append(entry)
+    if keys[-2] not in made_table(document, *keys[:-2]):
+        at(document, *keys[:-2])[keys[-2]] = tomlkit.table(is_super_table=True)
+    at(document, *keys[:-1])[keys[-1]] = listed
     return name
 
 

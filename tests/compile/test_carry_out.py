@@ -144,7 +144,7 @@ def test_a_name_without_a_release_is_compiled_again_once_there_is_a_newer_one(
 def test_ones_own_folder_has_no_makers_and_a_long_build_shows_a_clock(
     compile_, gpuwizard, venv, monkeypatch
 ):
-    monkeypatch.setattr("gpuwizard.compile.build.TICK", 0.05)
+    monkeypatch.setattr("gpuwizard.compile.carry_out.TICK", 0.05)
     write_quick_source("splat", "raise SystemExit('a.cu(3): error: expected a ;')")
     done = gpuwizard("compile", "splat", "--yes", "--python", venv.python, status=1)
     said = done.out + done.err

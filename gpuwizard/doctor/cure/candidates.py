@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Iterable, Iterator, Mapping, Sequence
 
 from gpuwizard.doctor.cure.releases import Change, Releases, can_be_read_from_files, required_of
@@ -10,6 +11,7 @@ from gpuwizard.doctor.cure.suspects import Fault, Owners
 from gpuwizard.judge import naming
 from gpuwizard.judge.requires import applying
 from gpuwizard.model.build import Package
+from gpuwizard.model.environment import Raised
 from gpuwizard.model.request import Limit, admits
 from gpuwizard.model.versions import Version
 
@@ -141,6 +143,25 @@ def _wheel_with(library: str, owners: Owners) -> str | None:
     return naming.wheel_of(kind, cuda) if kind and cuda else None
 
 
+@dataclass
+class _Suspect:
+    """A package that may have to move, and what its dates say about the direction."""
+
+    name: str
+    version: Version | None  # None if it is not installed
+    lack: Raised | None = None  # what it lacks, if files can show which release has that
+    partners_day: date | None = None  # the release day of the package that it fails with
+    is_older: bool | None = None  # than its partner; None if a date is not known
+
+    def directions(self, fault: Fault) -> tuple[bool, bool]:
+        """Return the likelier first, with True for newer."""
+        if self.is_older is not None:
+            return self.is_older, not self.is_older
+        # With no dates: a provider has mostly dropped something, and a caller has yet to follow.
+        newer_first = self.name in fault.callers[1:] or self.name != fault.suspects[0]
+        return newer_first, not newer_first
+
+
 def _moves(
     name: str,
     fault: Fault,
@@ -149,65 +170,73 @@ def _moves(
     pins: Mapping[str, Limit],
     thorough: bool,
 ) -> Iterator[Move]:
+    """Yield the package's move in each direction that is worth a trial."""
     if name == "torch" or naming.is_nvidia_package(name):
         return
-    version = _version(name, owners)
-    required = required_of(name, owners)
+    suspect = _suspect(name, fault, owners, releases)
+    version, required = suspect.version, required_of(name, owners)
     if name in pins:
         required &= pins[name].spec
-    partner = _partner(name, fault, owners)
-    own_day = version and releases.date_of(name, version)
-    their_day = partner and releases.date_of(
-        partner, Version(owners.distributions[partner].version)
-    )
-    is_older = own_day < their_day if own_day and their_day else None
-    lack = fault.lack if name == fault.provider else None
-    if lack and not can_be_read_from_files(lack, name, owners):
-        lack = None
-
-    # With no dates: a provider has mostly dropped something, and a caller has yet to follow.
-    newer_first = name in fault.callers[1:] or name != fault.suspects[0]
-    if is_older is not None:
-        newer_first = is_older
-    for newer in (newer_first, not newer_first):
+    for newer in suspect.directions(fault):
         wheels = releases.away_from(name, version, newer)
         beside = [version, *(wheel.version for wheel in wheels)] if version else []
+        # A caller that is not known to be ahead of torch gains nothing by going further back.
+        is_gainless = not newer and suspect.is_older is not False
         if not thorough:
             wheels = [wheel for wheel in wheels if admits(required, wheel.version)]
-        # A caller that is not known to be ahead of torch gains nothing by going further back.
-        is_futile = not newer and is_older is not False and _lacks_a_name_of_torch(fault, releases)
-        if not wheels or (thorough and is_futile):
+        elif is_gainless and _lacks_a_name_of_torch(fault, releases):
             continue
-        guesses = []
-        first_with = releases.first_with(lack, wheels) if lack else None
-        if first_with is not None:
-            guesses += [first_with + step for step in _EVER_FURTHER[:3]]
-        is_likely = is_older is None or newer == is_older
-        if is_likely and (thorough or not lack or first_with is not None or their_day):
-            if not version:
-                guesses.append(0)
-            elif newer:
-                guesses.append(len(wheels))
-            if their_day and version:
-                guesses.append(releases.first_past(their_day, wheels, newer))
-            elif version and not newer:
-                guesses += _EVER_FURTHER[:3]
-        if first_with is not None:
-            guesses = [guess for guess in guesses if guess >= first_with]
+        if not wheels:
+            continue
+        guesses, first_with = _guesses(suspect, wheels, newer, releases, thorough)
         if thorough and name not in fault.bystanders:
             guesses += _EVER_FURTHER
-        elif thorough and not is_likely:
-            continue
-        if guesses:
-            places = list(dict.fromkeys(min(guess, len(wheels) - 1) for guess in guesses))
+        if places := list(dict.fromkeys(min(guess, len(wheels) - 1) for guess in guesses)):
             description = _describe(name, version, newer, wheels[places[0]])
             yield Move(name, description, newer, wheels, places, first_with, beside)
 
 
-def _partner(name: str, fault: Fault, owners: Owners) -> str | None:
-    """Return the package that `name` does not get on with, whose date tells which is the older."""
-    others = fault.callers if name not in fault.callers else fault.suspects
-    return next((each for each in others if each != name and _version(each, owners)), None)
+def _suspect(name: str, fault: Fault, owners: Owners, releases: Releases) -> _Suspect:
+    suspect = _Suspect(name, _version(name, owners))
+    own_day = releases.date_of(name, suspect.version) if suspect.version else None
+    for partner in fault.suspects if name in fault.callers else fault.callers:
+        if partner != name and (version := _version(partner, owners)):
+            suspect.partners_day = releases.date_of(partner, version)
+            break
+    if own_day and suspect.partners_day:
+        suspect.is_older = own_day < suspect.partners_day
+    if name == fault.provider and fault.lack and can_be_read_from_files(fault.lack, name, owners):
+        suspect.lack = fault.lack
+    return suspect
+
+
+def _guesses(
+    suspect: _Suspect, wheels: Sequence[Package], newer: bool, releases: Releases, thorough: bool
+) -> tuple[list[int], int | None]:
+    """Return the places to try among `wheels`, and the first whose files show what is missing."""
+    first_with = releases.first_with(suspect.lack, wheels) if suspect.lack else None
+    by_date = _guesses_by_date(suspect, wheels, newer, releases)
+    if first_with is not None:
+        by_files = [first_with + step for step in _EVER_FURTHER[:3]]
+        return by_files + [guess for guess in by_date if guess >= first_with], first_with
+    if suspect.lack and not (thorough or suspect.partners_day):
+        return [], None  # the files speak against this direction, and no date speaks for it
+    return by_date, None
+
+
+def _guesses_by_date(
+    suspect: _Suspect, wheels: Sequence[Package], newer: bool, releases: Releases
+) -> list[int]:
+    if suspect.is_older is not None and newer != suspect.is_older:
+        return []
+    if not suspect.version:
+        return [0]
+    guesses = [len(wheels)] if newer else []
+    if suspect.partners_day:
+        guesses.append(releases.first_past(suspect.partners_day, wheels, newer))
+    elif not newer:
+        guesses += _EVER_FURTHER[:3]
+    return guesses
 
 
 def _version(name: str, owners: Owners) -> Version | None:

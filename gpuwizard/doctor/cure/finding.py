@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any, Iterator, NamedTuple, Sequence
 
@@ -11,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 from gpuwizard.choose.chooser import Chooser, resolve
 from gpuwizard.choose.target import Target
 from gpuwizard.doctor.cure import wording
-from gpuwizard.doctor.cure.candidates import Move, candidates, meeting, putting_back
-from gpuwizard.doctor.cure.goal import Goal, is_ours
+from gpuwizard.doctor.cure.candidates import Move, candidates, meeting
+from gpuwizard.doctor.cure.goal import Goal, explains
 from gpuwizard.doctor.cure.releases import Change, Releases, can_be_read_from_files
 from gpuwizard.doctor.cure.search import Search, Trial, fail_alike
 from gpuwizard.doctor.cure.suspects import Fault, fault_of, first_line, is_same_failure
@@ -130,10 +129,10 @@ def find_cure(target: Target, goal: Goal, job: Job) -> Inquiry:
 def list_candidates(target: Target, goal: Goal, job: Job) -> Inquiry:
     """Say what would be tried, and plan the first of that. No other release is fetched or run."""
     releases = Releases(target, job)
-    owners, start = releases.installed, _repairs(goal, releases)
+    owners, start = releases.installed, goal.repairs(releases.installed)
     fault = fault_of(goal.raised, goal.code, owners, goal.pins) if goal.raised else None
     listed, change, chooser, plan = [], None, None, None
-    if remedies := _remedies(goal, fault):
+    if remedies := goal.installs(fault):
         chooser, plan = _planned(target, remedies)
         listed += [f"install {each.name} {each.version}" for each in plan.packages]
         releases.base = plan
@@ -193,20 +192,26 @@ class _Finder:
     def inquire(self) -> Inquiry:
         goal, notes = self.goal, self.goal.notes
         told = self._fault(goal.raised) if goal.raised else None
-        if goal.is_project and not _remedies(goal, told):
+        if goal.is_project and not goal.installs(told):
             return self._for_project(told)
         failing = self._failure()
         raised = failing.raised
         if goal.raised and not goal.whole and not (raised and is_same_failure(raised, goal.raised)):
             return Inquiry(goal, notes=(*notes, wording.not_reproduced(raised)))
         fault = self._fault(raised) if raised else None
-        remedies, repairs = _remedies(goal, fault), _repairs(goal, self.releases)
+        remedies, repairs = goal.installs(fault), goal.repairs(self.releases.installed)
         if not (raised or remedies or repairs != Change()):
             return Inquiry(goal, notes=notes)
         loaded = self.search.with_library_loaded(failing)
         if raised and not loaded.raised and not goal.whole:
             return Inquiry(goal, notes=(*notes, *wording.first_lines(loaded.code, failing.code)))
+        return self._for_code(failing, fault, remedies, repairs)
 
+    def _for_code(
+        self, failing: Trial, fault: Fault | None, remedies: list[Remedy], repairs: Change
+    ) -> Inquiry:
+        """Search from the doctor's installs and the repairs, and at last with another torch."""
+        goal, notes = self.goal, self.goal.notes
         if repairs.asked and not self.releases.resolved(repairs):
             self.job.emit(wording.left_unmet(repairs))
             repairs = replace(repairs, asked={})
@@ -242,9 +247,8 @@ class _Finder:
             return Inquiry(goal, notes=(*notes, self._why_not(None)) if left else notes)
         if any(fail_alike(each, Trial(Change(), "", goal.raised)) for each in unmended):
             first_fault = None
-        cause = self._cause(first_fault) or Problem(
-            "project-imports", "The project's imports fail."
-        )
+        in_general = Problem("project-imports", "The project's imports fail.")
+        cause = self._cause(first_fault) or in_general
         return Inquiry(goal, cause, cure, (*self._remarks(cure), *notes))
 
     def _failure(self) -> Trial:
@@ -348,7 +352,7 @@ class _Finder:
 
     def _is_torchs(self, raised: Raised) -> bool:
         fault = self._fault(raised)
-        is_explained = any(_explains(finding, fault) for finding in self.goal.faults)
+        is_explained = any(explains(finding, fault) for finding in self.goal.faults)
         is_in_torch = "torch" in (fault.provider, *fault.callers[:1])
         return is_explained or is_in_torch or bool(fault.library)
 
@@ -392,7 +396,7 @@ class _Finder:
                     yield wording.passed_over(change.name, between)
 
     def _why_not(self, fault: Fault | None) -> Problem:
-        search, owners = self.search, self.releases.installed
+        search = self.search
         if fault and not fault.callers and fault.raised.kind in _MISTYPED:
             return wording.mistyped_code(fault.raised)
         failed = wording.no_cure(search.tried, self.releases.refusals, search.stopped_early)
@@ -404,47 +408,18 @@ class _Finder:
             return failed
         if not fault.provider and not lack.name:
             return wording.undeclared([lack.module])
-        is_users = not fault.callers or fault.raised.frames[-1].function == "__getattr__"
-        was_seen = search.got_further or (lack.name or lack.module) in self.releases.names_seen
-        was_searched = search.tried or fault.provider == "torch"
-        if is_users and was_searched and not was_seen and fault.provider in owners.distributions:
+        if self._is_typing_mistake(fault, lack):
             return wording.typing_mistake(lack, str(fault.provider), failed)
         return failed
 
-
-def _repairs(goal: Goal, releases: Releases) -> Change:
-    """Return what --fix alone starts from: overwritten files and unmet requirements."""
-    owners = releases.installed
-    named = {each.package for each in goal.findings if goal.whole and is_ours(each)}
-    damaged = [
-        name for name in owners.distributions if name in named and owners.record(name).damaged
-    ]
-    unmet = owners.unmet if any(each.dependent.name in named for each in owners.unmet) else []
-    needs = [(e.needs.name, str(e.needs.specifier)) for e in unmet if e.needs.name != "torch"]
-    return meeting(putting_back(Change(), damaged, owners), needs)
-
-
-def _remedies(goal: Goal, fault: Fault | None) -> list[Remedy]:
-    """Return the doctor's installs: all of them, or those that bear on the code's failure."""
-    remedies = []
-    for finding in goal.faults:
-        remedy = finding.remedy
-        if not remedy or remedy.command != "install":
-            continue
-        if goal.whole or (fault and _explains(finding, fault)):
-            remedies.append(remedy)
-    return remedies
-
-
-def _explains(finding: Problem, fault: Fault) -> bool:
-    """A wrong build may be beside the point: it does not make a name go missing."""
-    lack = fault.lack
-    if finding.package and finding.package != "torch":
-        return finding.package in fault.callers
-    if finding.code == "no-torch":
-        return bool(lack and lack.module == "torch")
-    about_the_gpu = re.search(r"(?i)cuda|\bhip|gpu|nvidia|xpu", fault.raised.chain[-1].headline)
-    return bool(about_the_gpu and not lack and "torch" in fault.suspects)
+    def _is_typing_mistake(self, fault: Fault, lack: Raised) -> bool:
+        """Tell whether the user's own code asks for a name that no release was seen to have."""
+        if fault.callers and fault.raised.frames[-1].function != "__getattr__":
+            return False
+        if self.search.got_further or (lack.name or lack.module) in self.releases.names_seen:
+            return False
+        was_searched = bool(self.search.tried) or fault.provider == "torch"
+        return was_searched and fault.provider in self.releases.installed.distributions
 
 
 def _planned(target: Target, remedies: Sequence[Remedy]) -> _Install:

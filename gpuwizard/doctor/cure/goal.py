@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Collection, Mapping, Sequence
 
 from gpuwizard.choose.target import Target
-from gpuwizard.doctor.cure.suspects import Owners, loading, provider_of
+from gpuwizard.doctor.cure.candidates import meeting, putting_back
+from gpuwizard.doctor.cure.releases import Change
+from gpuwizard.doctor.cure.suspects import Fault, Owners, loading, provider_of
 from gpuwizard.doctor.cure.wording import undeclared
 from gpuwizard.doctor.examine import Diagnosis
 from gpuwizard.judge import naming
@@ -48,10 +51,22 @@ class Goal:
         if not self.whole:
             return []
         faults = self.faults[1:] if self.raised else self.faults  # the code shows the first
-        installs = [each for each in faults if each.remedy and each.remedy.command == "install"]
-        return [
-            each for each in faults if not (each in installs or is_ours(each) or _library(each))
+        return [each for each in faults if not (_install(each) or is_ours(each) or _library(each))]
+
+    def installs(self, fault: Fault | None) -> list[Remedy]:
+        """Return the doctor's installs: all of them, or those that bear on the code's failure."""
+        bearing = [each for each in self.faults if self.whole or (fault and explains(each, fault))]
+        return list(filter(None, map(_install, bearing)))
+
+    def repairs(self, owners: Owners) -> Change:
+        """Return what --fix alone starts from: overwritten files and unmet requirements."""
+        named = {each.package for each in self.findings if self.whole and is_ours(each)}
+        damaged = [
+            name for name in owners.distributions if name in named and owners.record(name).damaged
         ]
+        unmet = owners.unmet if any(each.dependent.name in named for each in owners.unmet) else []
+        needs = [(e.needs.name, str(e.needs.specifier)) for e in unmet if e.needs.name != "torch"]
+        return meeting(putting_back(Change(), damaged, owners), needs)
 
     def code_beside(self, moved: Collection[str] = ()) -> str:
         """Return the code, and the opening of each library that a package which stays misses."""
@@ -81,11 +96,26 @@ def is_ours(finding: Problem) -> bool:
     return bool(finding.remedy and finding.remedy.fix)
 
 
+def explains(finding: Problem, fault: Fault) -> bool:
+    """A wrong build may be beside the point: it does not make a name go missing."""
+    lack = fault.lack
+    if finding.package and finding.package != "torch":
+        return finding.package in fault.callers
+    if finding.code == "no-torch":
+        return bool(lack and lack.module == "torch")
+    about_the_gpu = re.search(r"(?i)cuda|\bhip|gpu|nvidia|xpu", fault.raised.chain[-1].headline)
+    return bool(about_the_gpu and not lack and "torch" in fault.suspects)
+
+
 def refuse_elsewhere(request: Request) -> Problem:
     summary = "Nothing can be tried from here, since this is about another machine."
     fix = "If it is this machine after all, add --here."
     remedy = Remedy("doctor", fix=True)
     return Problem("no-cure", summary, "" if request.snapshots else fix, remedy=remedy)
+
+
+def _install(finding: Problem) -> Remedy | None:
+    return finding.remedy if finding.remedy and finding.remedy.command == "install" else None
 
 
 def _library(finding: Problem) -> str | None:

@@ -104,6 +104,20 @@ class Releases:
         All releases are older than one that is not installed. Going forward, a series is
         represented by its last bug fix.
         """
+        ordered = self._one_wheel_a_release(name, version)
+        if not version:
+            return [] if newer else ordered[::-1]
+        if not newer:
+            return [each for each in ordered[::-1] if each.version.release < version.release]
+        later = [each for each in ordered if each.version.release > version.release]
+        thinned = []
+        for _, group in itertools.groupby(later, lambda each: each.version.series):
+            series = list(group)
+            thinned += series if len(series) > LONG_SERIES else series[-1:]
+        return thinned
+
+    def _one_wheel_a_release(self, name: str, version: Version | None) -> list[Package]:
+        """Return the final releases that could take the place of `version`, the oldest first."""
         wheels = threads.unless_cancelled(lambda: self._catalog.packages(name, ()), self._job)
         as_source = self._catalog.source_versions(name)
         self.without_wheels[name] = sorted(as_source - {wheel.version for wheel in wheels})
@@ -119,17 +133,7 @@ class Releases:
             allowed = not limit or limit.admits(wheel.version)
             if fits and allowed and not wheel.version.pep440.is_prerelease:
                 found.setdefault(wheel.version.release, wheel)
-        ordered = [found[release] for release in sorted(found, key=lambda each: each.pep440)]
-        if not version:
-            return [] if newer else ordered[::-1]
-        if not newer:
-            return [each for each in ordered[::-1] if each.version.release < version.release]
-        later = [each for each in ordered if each.version.release > version.release]
-        thinned = []
-        for _, group in itertools.groupby(later, lambda each: each.version.series):
-            series = list(group)
-            thinned += series if len(series) > LONG_SERIES else series[-1:]
-        return thinned
+        return [found[release] for release in sorted(found, key=lambda each: each.pep440)]
 
     def date_of(self, name: str, version: Version) -> date | None:
         """Return the day of a release, if its index tells."""

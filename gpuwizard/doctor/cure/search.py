@@ -177,9 +177,8 @@ class Search:
 
     def _fault(self, failing: Trial) -> Fault:
         assert failing.raised
-        return fault_of(
-            failing.raised, failing.code, self._trials.after(failing.change), self._pins
-        )
+        owners = self._trials.after(failing.change)
+        return fault_of(failing.raised, failing.code, owners, self._pins)
 
     def _follow(self, lead: _Lead) -> None:
         failing, fault = lead.failing, self._fault(lead.failing)

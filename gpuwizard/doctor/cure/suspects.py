@@ -17,8 +17,8 @@ from gpuwizard.judge.requires import name_in
 from gpuwizard.model.environment import Distribution, Environment, Frame, Raised, Unmet
 from gpuwizard.probe.host import read
 from gpuwizard.probe.python.installed import requirements_of, unmet_requirements
-from gpuwizard.probe.python.records import record_hash
-from gpuwizard.project import conda_file
+from gpuwizard.probe.python.records import file_hash
+from gpuwizard.project.conda_file import names_on_pypi
 
 MOST_CALLERS = 4
 MOST_BYSTANDERS = 6
@@ -74,7 +74,7 @@ class OwnedFiles:
             try:
                 status = os.stat(f"{self.site}/{name}")  # noqa: PTH116 (torch has 12,000 files)
                 is_doubtful = status.st_mtime > installed_at or str(status.st_size) != size
-                if is_doubtful and record_hash([(self.site / name).read_bytes()]) != hashed:
+                if is_doubtful and file_hash(self.site / name) != hashed:
                     damaged.append(name)
             except OSError:
                 damaged.append(name)
@@ -217,7 +217,7 @@ def provider_of(module: str, owners: Owners, known: Collection[str] = ()) -> str
     """
     if owner := owners.of(module):
         return owner
-    namesakes, others = _well_known()
+    namesakes, others = names_on_pypi()["same"], _packages_of_modules()
     for package in (module, *_parents(module)):
         name = canonicalize_name(package)
         if name in known or name in namesakes:
@@ -290,8 +290,6 @@ def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=None)
-def _well_known() -> tuple[list[str], dict[str, str]]:
-    """Return the packages that are named as their module is, and the package of other modules."""
-    namesakes = json.loads(Path(conda_file.__file__).with_name("conda_names.json").read_bytes())
-    others = json.loads(Path(__file__).with_name("modules.json").read_bytes())
-    return namesakes["same"], others["modules"]
+def _packages_of_modules() -> dict[str, str]:
+    """Return the well-known packages that are not named as their module is."""
+    return dict(json.loads(Path(__file__).with_name("modules.json").read_bytes())["modules"])

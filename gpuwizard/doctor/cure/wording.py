@@ -35,10 +35,8 @@ def cause(fault: Fault, owners: Owners, mends: Sequence[Mend] = ()) -> Problem:
     users = [name for name in fault.callers if name != provider]
     user = release(users[0]) if users else "Your code"
     if first and first.package in owners.distributions and owners.record(first.package).damaged:
-        damaged = owners.record(first.package).damaged
-        summary = (
-            f"Files of {release(first.package)} are gone or were overwritten: {_some(damaged)}."
-        )
+        damaged = _some(owners.record(first.package).damaged)
+        summary = f"Files of {release(first.package)} are gone or were overwritten: {damaged}."
     elif not (lack and provider):
         who = release(fault.callers[-1]) if fault.callers else "The code"
         summary = f"{who} fails: {first_line(fault.raised)}"
