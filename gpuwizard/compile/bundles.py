@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Callable, ContextManager, Sequence
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
+from gpuwizard.judge.requires import name_in
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
 from gpuwizard.model.problem import Failure, Problem
@@ -201,5 +201,4 @@ def undeclared(output: str) -> list[str]:
 
 def is_never_fetched(requirement: str) -> bool:
     """The build must see the very copies that the extension will be loaded beside."""
-    name = canonicalize_name(Requirement(requirement).name)
-    return name in ("torch", "torchvision", "torchaudio", "triton")
+    return name_in(requirement) in ("torch", "torchvision", "torchaudio", "triton")
