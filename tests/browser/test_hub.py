@@ -84,7 +84,8 @@ class Hub:
         home = self.home(user)
         source = f"./{own_wheel(home).name}"
         document = template("quickstart", Request(), source)
-        document.cells[1].source = template("onboarding", Request(), source).cells[1].source
+        first_cell = template("onboarding", Request(), source).cells[1].source
+        document.cells[1].source = first_cell.rpartition("%gpu_setup --yes")[0]
         nbformat.write(document, home / "start.ipynb")
         for plugin, values in SETTINGS.items():
             path = home / f".jupyter/lab/user-settings/{plugin}.jupyterlab-settings"

@@ -18,10 +18,10 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3600)]
 WITHOUT_COMPILERS = """
 import sys
 from gpuwizard.cli import main
-from gpuwizard.probe import compilers
-compilers.USUAL_PLACES.clear()
+from gpuwizard.compile import toolchain
+toolchain.USUAL_PLACES.clear()
 if sys.argv[1] == "True":
-    compilers.host_compilers = lambda environment: []
+    toolchain.host_compilers = lambda environment: []
 sys.exit(main(sys.argv[2:]))
 """
 
