@@ -21,6 +21,7 @@ from gpuwizard.terminal import text as terminal
 from gpuwizard.terminal.face import Invocation, confirmed, problem_text, say
 
 if TYPE_CHECKING:
+    from gpuwizard.choose.chooser import Chooser
     from gpuwizard.install.carry_out import Outcome
 
 
@@ -38,7 +39,7 @@ def setup(run: Invocation) -> int:
 
 def install(run: Invocation) -> int:
     from gpuwizard.install import carry_out as action
-    from gpuwizard.terminal.menu import agreed, with_consent
+    from gpuwizard.terminal.menu import with_consent
 
     if run.request.fix and not run.request.with_rest:
         raise BadInput("Here --fix needs --from and --rest.", "Or run `gpuwizard doctor --fix`.")
@@ -51,8 +52,15 @@ def install(run: Invocation) -> int:
         run.tell(*outcome.plan.all_notes)
         if not arguments.json:
             say(problem_text(action.plan_note(outcome.plan, outcome.command), run.face))
-    if not asking:
-        return _done(run, outcome)
+    return _if_agreed(run, chooser, outcome) if asking else _done(run, outcome)
+
+
+def _if_agreed(run: Invocation, chooser: Chooser, outcome: Outcome) -> int:
+    """Ask whether to do what the dry run's `outcome` shows. Under --json nobody is asked."""
+    from gpuwizard.install import carry_out as action
+    from gpuwizard.terminal.menu import agreed
+
+    arguments = run.arguments
     if not outcome.plan and not outcome.unwritten:
         return _done(run, action.verified(outcome, chooser.target, run.job))
     if not outcome.plan and not arguments.json and confirmed("Write it?"):

@@ -14,7 +14,7 @@ from gpuwizard.judge.requires import name_in
 from gpuwizard.model.build import VARIANT
 from gpuwizard.model.plan import Unbuilt
 from gpuwizard.model.problem import Problem
-from gpuwizard.project.conda_file import read_spec
+from gpuwizard.project.conda_file import CONDAS_TORCH, read_spec
 from gpuwizard.project.dependencies import (
     Document,
     Project,
@@ -231,7 +231,7 @@ def read_pixi_tables(data: dict[str, Any], document: Document, project: Project)
 
     def names(feature: Any) -> list[str]:
         both = (*dependencies(feature, "dependencies"), *dependencies(feature, "pypi-dependencies"))
-        return ["torch" if name in ("pytorch", "pytorch-gpu") else name for name in both]
+        return ["torch" if name in CONDAS_TORCH else name for name in both]
 
     features = table(data, "feature")
     main = [*names(data), *(dependency.name for dependency in project.asked)]

@@ -183,6 +183,12 @@ def test_pixis_conda_tables_name_release_variant_and_python():
     assert project.variant == ("cu126", "pixi.toml line 3")
 
 
+@pytest.mark.parametrize("name", ["pytorch", "pytorch-gpu", "pytorch-cpu"])
+def test_pixis_feature_with_torch_is_found_under_any_of_condas_names(name):
+    project = read("pixi.toml", f'[feature.ml.dependencies]\n{name} = ">=2.5"')
+    assert asked(project) == ["torch>=2.5"]
+
+
 def test_a_notebook_says_what_it_could_not_read():
     project = read("a.ipynb", notebook("!pip install -r gone.txt {name} timm", "import torch.nn"))
     assert asked(project) == ["timm"]
