@@ -45,12 +45,23 @@ def with_easing(attempt: Callable[[Chooser, Job], T], chooser: Chooser, job: Job
             if eased and chooser.request.fix:
                 chooser = eased
                 continue
+            if problem.code == "conflict" and not problem.remedy:
+                problem = _naming_the_lines(problem, chooser.target)
             if eased and not problem.remedy:
                 problem = replace(problem, fix=f"{problem.fix}\n{_OFFER}", remedy=Remedy(fix=True))
             if problem.remedy and problem.remedy.command == "install":
                 failure.problem = as_one_step(problem, files)
             raise
     return attempt(chooser, job)
+
+
+def _naming_the_lines(problem: Problem, target: Target) -> Problem:
+    """Point at the project's own lines, where the installer blames them for a conflict."""
+    lines = _projects_lines(target)
+    blamed = [str(lines[name]) for name in _culprits(problem, lines, target)]
+    if not blamed:
+        return problem
+    return replace(problem, fix=f"Loosen one of the project's lines: {', '.join(blamed)}.")
 
 
 def _saying_once(job: Job) -> Job:

@@ -53,6 +53,11 @@ class Unbuilt(NamedTuple):
         return re.sub(r"^[\w.\[\], -]+@ *(?=[\w+]+:[/\\])|\[[\w, .-]*\]$", "", self.source) or "."
 
     @property
+    def extras(self) -> list[str]:
+        named = re.search(r"\[([\w, .-]+)\](?= *@|$)", self.source)
+        return re.findall(r"[\w.-]+", named[1]) if named else []
+
+    @property
     def words(self) -> list[str]:
         """What follows `pip install`."""
         source = self.source if self.origin else str(Path(self.source).absolute())

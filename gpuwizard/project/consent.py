@@ -96,7 +96,9 @@ def with_project_itself(
         step = Remedy("compile", extension=str(folder))
         return files.remarking(Problem("project-itself", summary, fix, "warning", remedy=step))
     if request.editable:
-        return replace(_building(files, Unbuilt(str(folder), "", True)), installable=folder)
+        extras = ",".join(sorted({extra for line in lines for extra in line.extras}))
+        itself = Unbuilt(f"{folder}[{extras}]" if extras else str(folder), "", editable=True)
+        return replace(_building(files, itself), installable=folder)
     if not (lines or _is_package(folder)):
         return files
     summary = "The project itself is not installed, so its modules work only from its folder."

@@ -29,6 +29,7 @@ _INSTALL = re.compile(
     r"(?:^|&&|;) ?[!%]{0,2} ?(?:\w+=\S* |sudo |uv |\S+ -m ){0,5}"
     r"(?P<tool>pip[\d.]*|conda|mamba) (?:-\S+ ){0,5}install (?=(?P<words>.*))"
 )
+_BEFORE_A_COMMAND = re.compile(r"^ *([-*+] |\d+[.)] )? *(\(\S+\) )?([$>] )?")  # a bullet, a prompt
 _END_OF_COMMAND = re.compile(r"&&|[|;&]|\d?>")
 _TAKES_A_VALUE = re.compile(
     r"-[rcefitnpC]|--(requirement|constraint|editable|find-links|(extra-)?index-url|target|prefix"
@@ -47,8 +48,11 @@ def read_readme(path: Path, project: Project) -> None:
     """Its commands may be meant as alternatives, so each one that was read is shown."""
     lines = []
     for number, line in joined_lines(read_text(path)):
+        origin = f"{path} line {number}"
         for code in re.findall(r"`([^`]+)`", line) or [line]:
-            lines.append((re.sub(r"^(\(\S+\) )?[$>] ", "", code), f"{path} line {number}"))
+            lines.append((_BEFORE_A_COMMAND.sub("", code), origin))
+        if in_prose := re.fullmatch(r"[^`]*\w: +((?:pip3?|conda) install [^`]+)", line):
+            project.skip(in_prose[1][:100], origin, "in a sentence, its end is not clear")
     if shown := _read_commands(lines, path, project):
         summary = f"These lines of {path} are followed. Of two versions, the later one counts."
         project.notes.append(Problem("project-file", summary, "", "note", tuple(shown)))
@@ -61,7 +65,8 @@ def _read_commands(lines: list[tuple[str, str]], path: Path, project: Project) -
         line = " ".join(line.split())
         commands = list(_INSTALL.finditer(line[:5000]))
         for command in commands:
-            _read_command(command["tool"], command["words"], origin, path, project)
+            place = _after_cd(line[: command.start()], path)
+            _read_command(command["tool"], command["words"], origin, place, project)
         if commands:
             read.append(f"{origin}: {line[:300]}")
     for address, role in project.roles.items():  # --index-url holds for one command only
@@ -72,6 +77,14 @@ def _read_commands(lines: list[tuple[str, str]], path: Path, project: Project) -
     constraints = [dependency for dependency in project.dependencies if dependency.constraint]
     project.dependencies = [*latest.values(), *constraints]
     return read
+
+
+def _after_cd(before: str, path: Path) -> Path:
+    """Return `path` as if it lay where the line has moved to. A clone's folder is the project."""
+    moved = re.search(r"\bcd ([\w./-]+)", before)
+    if moved and "clone" not in before and (path.parent / moved[1]).is_dir():
+        return path.parent / moved[1] / path.name
+    return path
 
 
 def _read_command(tool: str, words: str, origin: str, path: Path, project: Project) -> None:

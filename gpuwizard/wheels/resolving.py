@@ -127,6 +127,10 @@ def _with_built(installer: WheelInstaller, plan: Plan, job: Job) -> Plan:
             wheel = wheel_of(code, installer.environment, install)
             others = [package for package in plan.companions if package.name != wheel.name]
             plan = replace(plan, companions=(*others, wheel))
+            if code.extras:
+                plan = replace(
+                    plan, extras=(*plan.extras, f"{wheel.name}[{','.join(code.extras)}]")
+                )
     return plan
 
 

@@ -17,6 +17,7 @@ BACKEND = """
 import glob, os, shutil
 def build_wheel(folder, *more, **named):
     return os.path.basename(shutil.copy(glob.glob("*.whl")[0], folder))
+build_editable = build_wheel
 """
 SETTINGS = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
 
@@ -64,6 +65,23 @@ def test_one_step_brings_a_repository_and_an_undeclared_package(install, follow,
     assert "left out" not in install("--installer", tool).stderr
 
 
+@pytest.mark.parametrize("tool", ["pip", "uv"])
+def test_the_project_is_installed_with_the_extras_that_its_list_names(install, index, venv, tool):
+    index.add("einops", "1.0")
+    source("paper", "1.0", requires=["einops; extra == 'train'"]).rename("clone")
+    write(Path("clone"), {"requirements.txt": "torch\n-e .[train]"})
+    done = install("--installer", tool, "--editable")
+    assert Desk(venv).packages.keys() >= {"paper", "einops"}, done.stderr
+
+
+def test_a_conflict_between_the_projects_lines_names_them_and_not_torch(install, index):
+    index.add("reader", "1.0", requires=["words<2"])
+    index.add("words", "2.0")
+    write(Path("clone"), {"requirements.txt": "torch\nreader==1.0\nwords==2.0"})
+    said = install("--dry-run").stderr
+    assert "the project's lines: reader==1.0, words==2.0." in said and "--torch" not in said
+
+
 def test_a_pin_that_cannot_be_built_gives_way_only_with_fix(install, follow, index, venv):
     index.add("words", "2.0")
     index.add_source("words", "1.0", source("words", "1.0", "raise SystemExit('no Rust')"))
@@ -75,6 +93,7 @@ def test_a_pin_that_cannot_be_built_gives_way_only_with_fix(install, follow, ind
     write(Path("clone"), files)
     first = install()
     assert first.returncode == 1 and not Desk(venv).packages
+    assert "words===1.0 had to be built from its source" in first.stderr
     second = follow(first)
     assert second.returncode == 0 and "reader==1.0 loses its pin" in second.stderr, second.stderr
     assert "words===1.0 could not be built" in second.stderr and "error:" in second.stderr

@@ -64,6 +64,14 @@ def test_a_readme_is_offered_and_its_lines_are_shown(full_index):
     )
 
 
+def test_a_readmes_bullets_and_its_cd_are_followed_and_a_sentence_is_named(full_index):
+    readme = "1. pip install torch\n- pip install tqdm\nThen run: pip install toml and relax\n`cd sub && pip install -r r.txt`"  # fmt: skip
+    words = folder({"README.md": readme, "sub/r.txt": "tiktoken"}, "--rest")
+    words = *words, "--from", "clone/README.md"
+    assert planned(*words)[1:] == ["numpy", "tqdm", "tiktoken"]
+    assert "pip install toml" in notes(words)["line-skipped"].summary
+
+
 def test_the_likeliest_file_is_taken_and_the_others_are_named():
     files = {
         "environment.yaml": "dependencies: [python=3.10, pip=23.0, packaging]",

@@ -16,7 +16,7 @@ from gpuwizard.model.build import Settings
 from gpuwizard.model.environment import Environment
 from gpuwizard.model.job import Job
 from gpuwizard.model.plan import Plan
-from gpuwizard.model.problem import Failure, redact
+from gpuwizard.model.problem import Failure, Problem, redact
 from gpuwizard.model.request import Request
 from gpuwizard.model.snapshot import Machine
 from gpuwizard.model.versions import Version, exactly
@@ -120,7 +120,7 @@ class WheelInstaller(ABC):
         try:
             call.run(self.name, job, NO_LOGIN)
         except Failure as failure:
-            failure.problem = replace(failure.problem, file=redact(words[-1]))
+            failure.problem = _of_a_build(failure.problem, redact(words[-1]))
             # What imports torch to be built may compile for long, so that waits for --fix.
             sees_torch = plan.request.fix and not plan.torch and not names_an_extension(words[-1])
             code = failure.problem.code
@@ -188,6 +188,15 @@ class WheelInstaller(ABC):
         """The requirements beside the plan's own packages. A torch that stays is held in place."""
         torch = [] if plan.torch else _held(destination or self.environment)
         return [*plan.extras, *plan.held, *torch]
+
+
+def _of_a_build(problem: Problem, source: str) -> Problem:
+    """Name what was being built. What its build did not find is no fault of the user's index."""
+    if problem.code not in ("install-failed", "not-found"):
+        return replace(problem, file=source)
+    summary = f"{source} had to be built from its source, and that failed."
+    fix = "Put right what its build reports. If it is a pin, take a release that has a wheel."
+    return replace(problem, summary=summary, fix=fix, file=source)
 
 
 def _held(environment: Environment) -> list[str]:
