@@ -50,7 +50,7 @@ def test_a_project_is_installed_by_its_tick_and_its_failing_import_leads_to_the_
     (kernel_venv.site / "real.pth").write_text(str(real_torch.site))
     write_project(Path.cwd(), "import painter", ["torch", "painter"])
     page = start()
-    page.run("%gpu_setup --installer uv")
+    page.run("%gpu_setup")
     page.set("Take the versions", "pyproject.toml")
     page.set("Install the project itself", True)
     page.wait(lambda: page.buttons == ["Install", "Options"])

@@ -233,10 +233,10 @@ def test_a_projects_packages_and_its_file_have_controls(
 
     page.run(QUICK)
     page.set("Take the versions", "requirements.txt")
-    page.wait("lists other packages (2)")
-    assert "line 3 was left out" in page.text
+    page.wait("lists other packages (3)")
     page.set("Install the project's other", True)
     page.wait(lambda: "<td>tqdm</td>" in page.html)
+    assert "line 3 was left out" in page.text
 
 
 @pytest.mark.slow
