@@ -93,14 +93,16 @@ def jupyter_server(folder, python=sys.executable, extension=None):
             command, cwd=folder, env={**os.environ, **variables}, stdout=log, stderr=log
         )
 
+    about = own / "runtime" / f"jpserver-{server.pid}.json"
+
     def started():
         text = (own / "log").read_text()
         assert server.poll() is None, text
-        return "is running at" in text
+        return "is running at" in text and about.exists() and about.read_text().endswith("}")
 
     try:
         wait_until(started, "the server")
-        info = json.loads((own / "runtime" / f"jpserver-{server.pid}.json").read_text())
+        info = json.loads(about.read_text())
         yield Server(info["url"], token, folder)
     finally:
         server.terminate()

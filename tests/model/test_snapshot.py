@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -42,7 +43,9 @@ def test_what_people_type_is_understood():
     ],
     ids=range(8),
 )
-def test_a_malformed_snapshot_names_the_cause(text, cause):
+def test_a_malformed_snapshot_names_the_cause(text, cause, request):
+    gc.disable()  # hypothesis hooks into it, and its hook has no stack left inside the brackets
+    request.addfinalizer(gc.enable)
     with pytest.raises(BadInput) as raised:
         parse_snapshot(text, "file")
     assert cause in str(raised.value)
