@@ -67,7 +67,7 @@ def from_project(
         code = [each for each in code if each not in itself]
         if not _is_installed(Unbuilt(str(folder), ""), destination):
             files = with_project_itself(files, folder, request, itself)
-    return request, with_code(files, code, agreed) if request.with_rest else files
+    return request, with_code(files, code, agreed, request.with_rest)
 
 
 def _named_sources(project: Project, in_conda: bool) -> dict[str, str]:

@@ -58,14 +58,21 @@ def _awaiting(files: FromFiles, address: str, summary: str) -> FromFiles:
     return replace(files, unapproved=waiting)
 
 
-def with_code(files: FromFiles, listed: Sequence[Unbuilt], agreed: Sequence[str]) -> FromFiles:
-    """Add the folders, repositories and archives of a list, as far as the user has agreed."""
+def with_code(
+    files: FromFiles, listed: Sequence[Unbuilt], agreed: Sequence[str], with_rest: bool
+) -> FromFiles:
+    """Add the folders, repositories and archives of a list, as far as the user has agreed.
+
+    An extension goes with torch, so it is named even without --rest.
+    """
     for code in listed:
         left_out = f"{code.origin} was left out: installing {code.source} would run its own code."
         if _is_extension(code.source):
             fix = "It holds code to compile. If you trust it, compile it once torch is there:"
             step = Remedy("compile", extension=code.source)
             files = files.remarking(Problem("line-skipped", left_out, fix, "warning", remedy=step))
+        elif not with_rest:
+            continue
         elif any(is_within(code.address, source) for source in agreed):
             files = _building(files, code)
         else:

@@ -54,7 +54,7 @@ def test_a_projects_folders_and_repositories_are_told_apart_by_what_they_hold(ma
     plain = ["-e ./tool", "git+https://git.test/clip"]
     Path("requirements.txt").write_text("\n".join(["torch", *compiled, *plain]))
     notes = chooser(*machine(), "--from", "requirements.txt").target.files.notes
-    assert [note.remedy and note.remedy.extension for note in notes] == [*compiled, None]
+    assert [note.remedy and note.remedy.extension for note in notes] == [None, *compiled]
 
 
 def test_the_doctor_names_the_source_that_a_failing_extension_came_from(venv, driver):
