@@ -45,24 +45,32 @@ def redact(text: str) -> str:
     """Hide the credentials in every address in `text`: logins, parameters and tokens in paths."""
     text = _LOGIN.sub(HIDDEN, text)
     text = _PARAMETER.sub(rf"\1{HIDDEN}", text)
-    return _FOLDERS.sub(_without_tokens, text)
+    if not _FOLDERS.search(text):
+        return text
+    secrets = _secret_variables()
+    return _FOLDERS.sub(lambda address: _without_tokens(address, secrets), text)
 
 
 def tokens_in_path(text: str) -> list[str]:
     """Return the folders of the addresses in `text` that are tokens."""
-    return [token for address in _FOLDERS.finditer(text) for token in _tokens(address)]
+    secrets = _secret_variables()
+    return [token for address in _FOLDERS.finditer(text) for token in _tokens(address, secrets)]
 
 
-def _without_tokens(address: re.Match[str]) -> str:
-    tokens = _tokens(address)
+def _secret_variables() -> list[str]:
+    return [os.environ[name] for name in os.environ if _SECRET_VARIABLE.search(name)]
+
+
+def _without_tokens(address: re.Match[str], secrets: list[str]) -> str:
+    tokens = _tokens(address, secrets)
     folders = address[2].split("/")
     return address[1] + "/".join(HIDDEN if folder in tokens else folder for folder in folders)
 
 
-def _tokens(address: re.Match[str]) -> list[str]:
+def _tokens(address: re.Match[str], secrets: list[str]) -> list[str]:
     """Know a token by its place, by the variable that it came from, or else by its looks."""
     known = [place[1] or place[2] for place in _TOKENS_PLACE.finditer(address[0])]
-    known += [os.environ[name] for name in os.environ if _SECRET_VARIABLE.search(name)]
+    known += secrets
     folders = address[2].split("/")
     tokens = []
     for before, folder in zip(folders, folders[1:]):

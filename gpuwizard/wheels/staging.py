@@ -37,7 +37,7 @@ from gpuwizard.wheels import cache
 from gpuwizard.wheels.archive import create, escapes, refusal
 from gpuwizard.wheels.incoming_wheel import IncomingWheel, Manifest
 
-DOWNLOADS = 8
+DOWNLOADS = 4  # wheels at once; eight hold over 250 MB, and fill no more of a link
 IMPORTED_FIRST = ("torch", "numpy")  # by `import torch`
 WORK_PER_FILE = 200_000  # a file takes about as long to make as so many bytes to unpack
 PER_FILE = 2048  # half a disk block goes unused

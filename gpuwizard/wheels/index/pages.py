@@ -209,6 +209,8 @@ def remember(key: str, answer: Any) -> None:
     text = json.dumps(answer)
     for number, token in enumerate(tokens_in_path(key)):
         text = text.replace(token, _TOKEN.format(number))
-    hidden = re.sub(r'https?://[^\s"\\]+', lambda address: redact(address[0]), text)
+    pieces = re.split(r'(https?://[^\s"\\]+)', text)
+    addresses = "\n".join(pieces[1::2])  # all in one call: a page has thousands
+    pieces[1::2] = redact(addresses).split()
     with contextlib.suppress(OSError):
-        write_whole(cache_folder("index-1", digest(key)), hidden)
+        write_whole(cache_folder("index-1", digest(key)), "".join(pieces))
